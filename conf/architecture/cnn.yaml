@@ -1,0 +1,13 @@
+layers:
+  - conv: {channels: 6, kernel: 5}
+  - site
+  - max_pool: 2
+  - conv: {channels: 8, kernel: 5}
+  - site
+  - max_pool: 2
+  - flatten
+  - dense: 120
+  - site
+  - dense: 84
+  - site
+  - dense: classes

@@ -1,0 +1,19 @@
+# The article's set-up, which the other LeNets inherit.
+pad_to: 32
+scaling: raw
+init: glorot
+layers:
+  - conv: {channels: 6, kernel: 5, padding: same}
+  - site
+  - avg_pool: 2
+  - site
+  - conv: {channels: 16, kernel: 5}
+  - site
+  - avg_pool: 2
+  - site
+  - conv: {channels: 120, kernel: 1}
+  - site
+  - flatten
+  - dense: 84
+  - site
+  - dense: classes

@@ -1,0 +1,17 @@
+defaults:
+  - lenet
+  - _self_
+
+layers:
+  - conv: {channels: 6, kernel: 5, padding: same}
+  - site
+  - avg_pool: 2
+  - site
+  - conv: {channels: 3, kernel: 5}
+  - site
+  - avg_pool: 2
+  - site
+  - flatten
+  - dense: 84
+  - site
+  - dense: classes

@@ -1,0 +1,6 @@
+width: 1000
+depth: 1
+layers:
+  - flatten
+  - repeat: {times: depth, layers: [dense: width, site]}
+  - dense: classes

@@ -1,0 +1,2 @@
+# Any torch Dataset: dataset=custom dataset._target_=my_data.Signals
+_target_: null

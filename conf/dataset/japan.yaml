@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /architecture: flag_net
+
+dataset:
+  source: japan

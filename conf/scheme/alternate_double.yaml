@@ -1,0 +1,2 @@
+rule: alternate
+palette: [sigmoid, tanh]

@@ -1,0 +1,2 @@
+rule: deterministic
+palette: [sigmoid, tanh, relu]

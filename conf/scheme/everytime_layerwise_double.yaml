@@ -1,0 +1,2 @@
+rule: everytime_layerwise
+palette: [sigmoid, tanh]

@@ -1,0 +1,2 @@
+rule: everytime
+palette: [sigmoid, tanh, relu]

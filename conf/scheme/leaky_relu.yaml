@@ -1,0 +1,1 @@
+activation: leaky_relu

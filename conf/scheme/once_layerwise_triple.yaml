@@ -1,0 +1,2 @@
+rule: once_layerwise
+palette: [sigmoid, tanh, relu]

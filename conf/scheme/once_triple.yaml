@@ -1,0 +1,2 @@
+rule: once
+palette: [sigmoid, tanh, relu]

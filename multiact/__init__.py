@@ -1,0 +1,20 @@
+"""Does a choice of activation functions really help? The library behind the `multiact` command."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from multiact.loading import load
+    from multiact.nn.activation import MultiActivation
+    from multiact.nn.conversion import convert
+
+__all__ = ["MultiActivation", "convert", "load"]
+
+_HOMES = {"MultiActivation": "nn.activation", "convert": "nn.conversion", "load": "loading"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on demand, so that planning and collecting never pay for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'multiact' has no attribute {name!r}")
+    return getattr(import_module(f"multiact.{_HOMES[name]}"), name)

@@ -1,0 +1,23 @@
+"""Errors that are the user's to fix, shown as a message instead of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A bad config, file or model. The message names the cause."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
+    valid = sorted(choices)
+    guesses = get_close_matches(str(name), valid, n=1)
+    hint = f" Did you mean '{guesses[0]}'?" if guesses else ""
+    return InputError(f"unknown {what} '{name}'.{hint} Choose from: {', '.join(valid) or '(none)'}")
+
+
+class StoreError(Exception):
+    """Results cannot be written, as on a full disk, so training on would be in vain."""
+
+
+class RunFailed(Exception):
+    """At least one run raised. The others are stored."""

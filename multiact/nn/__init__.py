@@ -1,0 +1,1 @@
+"""Ordinary PyTorch modules: activation sites, and the models that hold them."""

@@ -1,0 +1,128 @@
+"""`MultiActivation`: one site, as an ordinary module."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from multiact.errors import InputError
+from multiact.nn.mixing import Function, activation_named, by_blocks, by_shares
+from multiact.nn.rules import SiteRule
+from multiact.randomness import stream_key
+from multiact.spec.scheme import AtEval, Scheme
+
+# Passes in evaluation are numbered from here, far from those of training.
+FIRST_EVALUATION_PASS = -(2**24)
+_PASSES_DRAWN_AT_ONCE = 256
+
+
+def site_key(seed: int, index: int) -> int:
+    return stream_key(seed, "scheme", index)
+
+
+def scheme_from(
+    scheme: str | Scheme, palette: Sequence[str] | None, at_eval: AtEval | None
+) -> Scheme:
+    given = {"palette": palette, "at_eval": at_eval}
+    changes = {key: value for key, value in given.items() if value is not None}
+    if isinstance(scheme, str):
+        return Scheme.named(scheme, **changes)
+    return Scheme.parse(scheme.model_dump() | changes) if changes else scheme
+
+
+class MultiActivation(nn.Module):
+    """Applies a scheme to `units` neurons or channels.
+
+    `site` is this layer's position among the model's sites, which the alternating rule needs.
+    `dim` is the axis of the units; by default it is axis 1 or the last, whichever has that size.
+    Without a `seed`, the draws follow `torch.manual_seed`.
+    """
+
+    key: Tensor
+    sizes: Tensor
+    passes: Tensor
+    evaluation_passes: Tensor
+    mean_shares: Tensor
+    host_sizes: list[int]
+
+    def __init__(
+        self,
+        scheme: str | Scheme,
+        units: int,
+        *,
+        palette: Sequence[str] | None = None,
+        at_eval: AtEval | None = None,
+        site: int = 0,
+        dim: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if units < 1:
+            raise InputError(f"units should be at least 1, not {units}")
+        scheme = scheme_from(scheme, palette, at_eval)
+        self.rule = SiteRule.of(scheme, units, site)
+        self.dim = dim
+        self.averages = self.rule.redraws and scheme.at_eval == "mean"
+        self.functions: list[Function] = [activation_named(name) for name in self.rule.palette]
+        self.learnable = nn.ModuleList(f for f in self.functions if isinstance(f, nn.Module))
+        key = torch.randint(2**62, ()) if seed is None else torch.tensor(site_key(seed, site))
+        self.register_buffer("key", key)
+        self.register_buffer("passes", torch.tensor(0))
+        self.register_buffer("sizes", self.rule.sizes(key, self.passes))
+        self.register_buffer("evaluation_passes", torch.tensor(FIRST_EVALUATION_PASS), False)
+        if self.averages:
+            # Kept as integer bits, which `.half()` or `.float()` cannot round.
+            bits = self.rule.expected_shares().view(torch.int64)
+            self.register_buffer("mean_shares", bits, persistent=False)
+        _mirror_sizes(self)
+        self.register_load_state_dict_post_hook(_mirror_sizes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        dim = self._axis_of_units(x)
+        if not self.rule.redraws:
+            return by_blocks(x, self.functions, self.host_sizes, dim)
+        if self.averages and not self.training:
+            return self._blend(x, self.mean_shares.view(torch.float64), dim)
+        counter = self.passes if self.training else self.evaluation_passes
+        number = counter.clone()
+        counter += 1
+        if x.is_cpu and not torch.compiler.is_compiling():
+            batch, offset = divmod(int(number), _PASSES_DRAWN_AT_ONCE)
+            sizes = _drawn_ahead(self.rule, int(self.key), batch)[offset]
+            return by_blocks(x, self.functions, sizes, dim)
+        drawn = self.rule.sizes(self.key, number)[:, None]
+        ends, unit = drawn.cumsum(0), torch.arange(self.rule.units, device=x.device)
+        return self._blend(x, (ends - drawn <= unit) & (unit < ends), dim)
+
+    def train(self, mode: bool = True) -> Self:
+        self.evaluation_passes.fill_(FIRST_EVALUATION_PASS)  # every evaluation draws alike
+        return super().train(mode)
+
+    def extra_repr(self) -> str:
+        return f"{self.rule.rule}, palette={list(self.rule.palette)}, units={self.rule.units}"
+
+    def _blend(self, x: Tensor, shares: Tensor, dim: int) -> Tensor:
+        trailing = [1] * (x.ndim - 1 - dim)
+        return by_shares(x, self.functions, shares.view(*shares.shape, *trailing).unbind())
+
+    def _axis_of_units(self, x: Tensor) -> int:
+        candidates = {min(1, x.ndim - 1), x.ndim - 1} if self.dim is None else {self.dim % x.ndim}
+        fitting = [dim for dim in sorted(candidates) if x.shape[dim] == self.rule.units]
+        if not fitting:
+            raise InputError(f"expected {self.rule.units} units, but got shape {tuple(x.shape)}")
+        if len(fitting) > 1 and x.ndim == 3 and len(self.functions) > 1:
+            raise InputError(f"either axis of {tuple(x.shape)} could hold the units: pass dim")
+        return fitting[0]
+
+
+def _mirror_sizes(site: MultiActivation, *_: Any) -> None:
+    # Slicing by a copy on the host spares a GPU a synchronisation at every pass.
+    site.host_sizes = site.sizes.tolist()
+
+
+@lru_cache(maxsize=1024)
+def _drawn_ahead(rule: SiteRule, key: int, batch: int) -> list[list[int]]:
+    passes = batch * _PASSES_DRAWN_AT_ONCE + torch.arange(_PASSES_DRAWN_AT_ONCE)
+    return rule.sizes(torch.tensor(key), passes).tolist()

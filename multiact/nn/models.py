@@ -1,0 +1,134 @@
+"""An architecture, a scheme and a seed become an ordinary `nn.Module`."""
+
+import inspect
+
+import torch
+from torch import Tensor, nn
+
+from multiact.errors import InputError, unknown
+from multiact.nn.activation import MultiActivation
+from multiact.nn.conversion import convert
+from multiact.nn.dropout import KeyedDropout
+from multiact.randomness import stream_key
+from multiact.spec import layers
+from multiact.spec.run import Architecture, Run
+from multiact.usercode import imported
+
+Shape = tuple[int, ...]
+
+
+def build_model(run: Run, input_shape: Shape, classes: int) -> nn.Module:
+    """The initial model. Runs that share a seed and an architecture share its weights."""
+    architecture = run.experiment.architecture
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_key(run.seed, "weights"))
+        if architecture.target is None:
+            model: nn.Module = _from_layers(run, input_shape, classes)
+            _initialise(model, architecture)
+            return model
+        model = _from_target(architecture, input_shape, classes)
+        _initialise(model, architecture)
+        example = torch.randn(2, *input_shape)
+        return convert(model, run.experiment.scheme, example_input=example, seed=run.seed)
+
+
+def sites_of(model: nn.Module) -> list[MultiActivation]:
+    sites = [module for module in model.modules() if isinstance(module, MultiActivation)]
+    return sorted(sites, key=lambda site: site.rule.index)
+
+
+def shape_after(module: nn.Module, shape: Shape) -> Shape:
+    """What a layer of a layer list makes of one sample's shape."""
+    if isinstance(module, nn.Linear):
+        return (module.out_features,)
+    if isinstance(module, nn.Flatten):
+        return (torch.Size(shape).numel(),)
+    if isinstance(module, nn.Conv2d):
+        reach = module.kernel_size[0] - 2 * int(module.padding[0])
+        return (module.out_channels, *((n - reach) // module.stride[0] + 1 for n in shape[1:]))
+    if isinstance(module, nn.MaxPool2d | nn.AvgPool2d):
+        assert isinstance(module.kernel_size, int)
+        return (shape[0], *(side // module.kernel_size for side in shape[1:]))
+    return shape
+
+
+def _from_layers(run: Run, shape: Shape, classes: int) -> nn.Sequential:
+    architecture, scheme = run.experiment.architecture, run.experiment.scheme
+    model = nn.Sequential()
+    site_names: list[set[str]] = []
+    for position, layer in enumerate(architecture.layers):
+        where = f"layer {position + 1} of {architecture.name} ({layer.kind})"
+        if isinstance(layer, layers.Site):
+            index = len(site_names)
+            site_names.append({str(index), layer.label or str(index)})
+            here = scheme.at_site(index, layer.label)
+            module: nn.Module = MultiActivation(here, shape[0], site=index, dim=1, seed=run.seed)
+        elif isinstance(layer, layers.Dropout):
+            module = KeyedDropout(layer.rate, stream_key(run.seed, "dropout", position))
+        else:
+            module = _module(layer, shape, classes, where)
+        if min(shape_after(module, shape)) < 1:
+            raise InputError(f"the input is too small: {where} gets only {_written(shape)}")
+        shape = shape_after(module, shape)
+        model.append(module)
+    if not site_names:
+        raise InputError(f"{architecture.name} has no `site`, so a scheme would change nothing")
+    for name in scheme.sites.keys() - set().union(*site_names):
+        raise unknown("site", name, set().union(*site_names))
+    return model
+
+
+def _module(layer: layers.Layer, shape: Shape, classes: int, where: str) -> nn.Module:
+    if isinstance(layer, layers.Dense):
+        if len(shape) != 1:
+            raise InputError(f"{where} gets {_written(shape)}: put `flatten` before it")
+        return nn.Linear(shape[0], classes if layer.units == "classes" else layer.units)
+    if layer.kind == "flatten":
+        return nn.Flatten()
+    if layer.kind == "batch_norm" and len(shape) == 1:
+        return nn.BatchNorm1d(shape[0])
+    if len(shape) != 3:
+        raise InputError(f"{where} needs images, but gets {_written(shape)} features")
+    if isinstance(layer, layers.Pooling):
+        return nn.MaxPool2d(layer.size) if layer.kind == "max_pool" else nn.AvgPool2d(layer.size)
+    if isinstance(layer, layers.Convolution):
+        if layer.padding == "same" and layer.kernel % 2 == 0:
+            raise InputError(f"{where}: `same` padding needs an odd kernel")
+        padding = layer.kernel // 2 if layer.padding == "same" else layer.padding
+        return nn.Conv2d(shape[0], layer.channels, layer.kernel, layer.stride, padding)
+    return nn.BatchNorm2d(shape[0])
+
+
+def _from_target(architecture: Architecture, input_shape: Shape, classes: int) -> nn.Module:
+    assert architecture.target is not None
+    factory = imported(architecture.target)
+    offered = {
+        "num_classes": classes,
+        "in_channels": input_shape[0],
+        "in_features": torch.Size(input_shape).numel(),
+    }
+    wanted = set(inspect.signature(factory).parameters)
+    if architecture.target.startswith("torchvision.models."):
+        wanted.add("num_classes")  # they take it through **kwargs
+    model = factory(**{key: offered[key] for key in offered.keys() & wanted} | architecture.args)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{architecture.target} gave {type(model).__name__}, not an nn.Module")
+    return model
+
+
+def _initialise(model: nn.Module, architecture: Architecture) -> None:
+    if architecture.init == "pytorch":
+        return
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            weight: Tensor = module.weight
+            if architecture.init == "glorot":
+                nn.init.xavier_uniform_(weight)
+            else:
+                nn.init.kaiming_uniform_(weight, nonlinearity="relu")
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
+
+
+def _written(shape: Shape) -> str:
+    return "×".join(map(str, shape))

@@ -1,0 +1,165 @@
+"""A run: an experiment and a seed, with an id that changes whenever the result could."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from multiact.errors import InputError
+from multiact.spec.base import Amount, Count, Fraction, Positive, Spec, Whole, digest
+from multiact.spec.layers import MOST_LAYERS, Layer, spelt_out
+from multiact.spec.scheme import Scheme
+
+# Raise this when the same settings come to train differently, so that stored runs are not reused.
+SEMANTICS = 1
+
+Precision = Literal["float32", "bfloat16", "float64"]
+Scaling = Literal["auto", "raw", "symmetric", "standard"]
+Score = Literal["min_halves", "bootstrap", "min_halves_bootstrap"]
+Source = Literal[
+    "digits", "mnist", "fashion_mnist", "cifar10", "monaco", "cross", "japan", "npz", "folder"
+]
+
+
+class Importable(Spec):
+    """A part that may be the user's own code. As in Hydra, keys beside `_target_` are arguments."""
+
+    name: str
+    target: str | None = Field(None, alias="_target_")
+    args: dict[str, Any] = Field(default_factory=dict)
+    fingerprint: str | None = None
+
+    @classmethod
+    def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("_target_"):
+            extra = [key for key in values if key not in cls.model_fields and key != "_target_"]
+            values["args"] = values.get("args", {}) | {key: values.pop(key) for key in extra}
+        return values
+
+
+class Dataset(Importable):
+    source: Source | None = None
+    path: str | None = None
+    seed: Whole = 0
+    test_share: Fraction = 0.2
+    image_size: Count | None = None
+    test_args: dict[str, Any] | None = None
+
+    @classmethod
+    def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
+        values = super().normalised(values)
+        if values.get("_target_") and values.get("path") is not None:
+            values["args"] |= {"path": values.pop("path")}
+        return values
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.source is None) == (self.target is None):
+            raise InputError("give either `source` or `_target_` (dataset=custom has no source)")
+        if self.source in ("npz", "folder") and self.path is None:
+            raise InputError(f"dataset={self.source} needs dataset.path")
+        if self.source not in ("npz", "folder") and self.path is not None:
+            raise InputError("dataset.path goes with dataset=npz or dataset=folder; see data_dir")
+        return self
+
+
+class Architecture(Importable):
+    layers: tuple[Layer, ...] = ()
+    width: Count | None = None
+    depth: Whole | None = None
+    init: Literal["pytorch", "glorot", "he"] = "pytorch"
+    scaling: Scaling = "auto"
+    pad_to: Count | None = None
+
+    @classmethod
+    def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
+        values = super().normalised(values)
+        knobs = {key: values[key] for key in ("width", "depth") if values.get(key) is not None}
+        if values.get("_target_"):
+            values["args"] |= knobs
+        elif values.get("layers"):
+            used: set[str] = set()
+            layers = list(islice(spelt_out(values["layers"], knobs, used), MOST_LAYERS + 1))
+            if len(layers) > MOST_LAYERS:
+                raise InputError(f"more than {MOST_LAYERS:,} layers")
+            if idle := knobs.keys() - used:
+                raise InputError(f"no layer of {values.get('name')} uses `{min(idle)}`")
+            values["layers"] = layers
+        return values
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.layers) == bool(self.target):
+            raise InputError(
+                "give either `layers` or `_target_` (architecture=custom has no layers)"
+            )
+        return self
+
+
+class Training(Spec):
+    name: str
+    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    lr: Positive = 1e-3
+    momentum: Fraction = 0.0
+    weight_decay: Amount = 0.0
+    eps: Positive = 1e-8
+    schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
+    label_smoothing: Fraction = 0.0
+    flip: bool = False
+    crop: Whole = 0
+    epochs: Count = 5
+    batch_size: Count = 128
+    validation: Fraction = 0.1
+    validation_split: Literal["random", "last"] = "random"
+    protocol: Literal["fixed", "ladder"] = "fixed"
+    rungs: Count = 4
+    patience: Whole = 10
+    score: Score = "min_halves"
+
+    @model_validator(mode="after")
+    def _ladder_can_run(self) -> Self:
+        if self.protocol == "ladder" and not self.validation:
+            raise InputError("the ladder scores on a validation split, but validation is 0")
+        if self.protocol == "ladder" and self.schedule != "constant":
+            raise InputError("the ladder sets its own rates, so schedule must be constant")
+        return self
+
+
+class Experiment(Spec):
+    """All that decides a result, but the seed."""
+
+    dataset: Dataset
+    architecture: Architecture
+    scheme: Scheme
+    training: Training
+    precision: Precision = "float32"
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @cached_property
+    def id(self) -> str:
+        return self.digest_without()
+
+    def digest_without(self, *parts: str) -> str:
+        # The content of a user's data is in its fingerprint, so moving it changes nothing.
+        settings = self.settings | {"dataset": self.settings["dataset"] | {"path": None}}
+        return digest([SEMANTICS, {key: settings[key] for key in settings if key not in parts}])
+
+
+@dataclass(frozen=True)
+class Run:
+    experiment: Experiment
+    seed: int
+
+    @cached_property
+    def id(self) -> str:
+        return digest([self.experiment.id, self.seed])
+
+    def __str__(self) -> str:
+        parts = ("dataset", "architecture", "scheme", "training")
+        names = [f"{part}={self.experiment.settings[part]['name']}" for part in parts]
+        return " ".join([self.id, *names, f"seed={self.seed}"])
