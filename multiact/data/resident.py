@@ -1,0 +1,146 @@
+"""A data set split, padded and placed on its device, with the scaling that its batches get."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from multiact.data import flags
+from multiact.data.samples import Array, stratified_split
+from multiact.data.sources import load_samples
+from multiact.errors import InputError
+from multiact.spec.run import Dataset, Experiment, Scaling
+
+_MOST_OF_A_GPU = 0.5
+
+
+@dataclass(frozen=True)
+class Split:
+    """Inputs stay as they were stored (8-bit images take a quarter of the room) until batched."""
+
+    inputs: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Split
+    validation: Split
+    test: Split
+    plane: Split | None
+    classes: list[str]
+    scale: Tensor
+    shift: Tensor
+    note: str | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.train.inputs.shape[1:])
+
+    @property
+    def device(self) -> torch.device:
+        return self.scale.device
+
+    def scaled(self, inputs: Tensor) -> Tensor:
+        ready = inputs.to(self.device, non_blocking=True).to(self.scale.dtype, copy=True)
+        return ready.mul_(self.scale).add_(self.shift)
+
+
+def data_for(experiment: Experiment, data_dir: Path, device: str) -> Data:
+    architecture, training = experiment.architecture, experiment.training
+    return _prepared(
+        experiment.dataset,
+        data_dir,
+        training.validation,
+        training.validation_split == "last",
+        architecture.pad_to,
+        architecture.scaling,
+        torch.float64 if experiment.precision == "float64" else torch.float32,
+        torch.device(device),
+    )
+
+
+@lru_cache(maxsize=1)
+def _prepared(
+    dataset: Dataset,
+    data_dir: Path,
+    validation_share: float,
+    validate_on_last: bool,
+    pad_to: int | None,
+    scaling: Scaling,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Data:
+    samples = load_samples(dataset, data_dir)
+    inputs, labels = samples.train_inputs, samples.train_labels
+    kept, held = _validation_split(labels, validation_share, validate_on_last, dataset.seed)
+    home = device if _fits(inputs.nbytes + samples.test_inputs.nbytes, device) else "cpu"
+
+    def split(inputs: Array, labels: Array) -> Split:
+        images = padded(torch.from_numpy(inputs), pad_to)
+        return Split(images.to(home), torch.from_numpy(labels).to(device))
+
+    train_inputs = inputs[kept]
+    scale, shift = (
+        torch.tensor(each).to(device, dtype) for each in _scaling(scaling, train_inputs)
+    )
+    plane = flags.plane() if dataset.source in flags.NAMES else None
+    return Data(
+        train=split(train_inputs, labels[kept]),
+        validation=split(inputs[held], labels[held]),
+        test=split(samples.test_inputs, samples.test_labels),
+        plane=None if plane is None else split(plane, np.zeros(len(plane), np.int64)),
+        classes=samples.classes,
+        scale=scale,
+        shift=shift,
+        note=samples.note if dataset.source != "digits" else None,
+    )
+
+
+def _validation_split(
+    labels: Array, share: float, last: bool, seed: int
+) -> tuple[Array | slice, Array | slice]:
+    if share and not last:
+        return stratified_split(labels, share, seed, "validation")
+    cut = len(labels) - round(share * len(labels))
+    if len(np.unique(labels[:cut])) < len(np.unique(labels)):
+        raise InputError(
+            f"holding out the last {share:.0%} leaves a class with no training sample, as the "
+            "data is sorted: set training.validation_split=random"
+        )
+    return slice(cut), slice(cut, None)
+
+
+def _fits(size: int, device: torch.device) -> bool:
+    return device.type != "cuda" or size < _MOST_OF_A_GPU * torch.cuda.mem_get_info(device)[0]
+
+
+def padded(inputs: Tensor, side: int | None) -> Tensor:
+    if side is None or inputs.ndim != 4 or min(inputs.shape[2:]) >= side:
+        return inputs
+    tall, wide = (max(0, side - length) for length in inputs.shape[2:])
+    return functional.pad(inputs, (wide // 2, wide - wide // 2, tall // 2, tall - tall // 2))
+
+
+def _scaling(scaling: Scaling, inputs: Array) -> tuple[Array | float, Array | float]:
+    """(scale, shift), from the training split alone."""
+    if scaling == "raw":
+        return 1.0, 0.0
+    if scaling == "symmetric" or (
+        scaling == "auto" and inputs.dtype == np.uint8 and inputs.ndim > 2
+    ):
+        return np.array(2 / 255), -1.0
+    # By feature or channel; one channel at a time, to keep the float64 copy small.
+    channels = inputs.swapaxes(0, 1)
+    mean = np.array([channel.mean(dtype=np.float64) for channel in channels])
+    spread = np.array([channel.std(dtype=np.float64) for channel in channels])
+    scale = 1 / np.where(spread > 0, spread, 1)
+    shape = (-1,) + (1,) * (inputs.ndim - 2)
+    return scale.reshape(shape), (-mean * scale).reshape(shape)
