@@ -1,0 +1,1 @@
+"""The two engines: `single` is plain PyTorch, and `pack` trains many runs at once."""

@@ -1,0 +1,56 @@
+"""Pooling over windows that do not overlap, on [planes, height, width, 16 lanes]."""
+
+import numpy as np
+
+from multiact.kernels.compiling import inlined, kernel
+from multiact.kernels.layout import Array
+from multiact.kernels.vectors import LANES, if_greater, load, store, zeros
+
+
+@inlined
+def _corner(x: Array, plane: int, row: int, column: int, size: int) -> int:
+    return int(((plane * x.shape[1] + row * size) * x.shape[2] + column * size) * LANES)
+
+
+def window_offsets(x: Array, size: int) -> Array:
+    return np.add.outer(np.arange(size) * x.shape[2], np.arange(size)).ravel() * LANES
+
+
+@kernel
+def pool(y: Array, winners: Array, x: Array, window: Array, size: int, largest: bool) -> None:
+    """For the maximum, `winners` gets the place in the window of the first largest value."""
+    target = 0
+    for plane in range(y.shape[0]):
+        for row in range(y.shape[1]):
+            for column in range(y.shape[2]):
+                corner = _corner(x, plane, row, column, size)
+                result, winner = load(x, corner), zeros(x)
+                for place in range(1, len(window)):
+                    value = load(x, corner + window[place])
+                    if largest:
+                        winner = if_greater(value, result, place, winner)
+                        result = if_greater(value, result, value, result)
+                    else:
+                        result = result + value
+                if largest:
+                    store(winners, target, winner)
+                store(y, target, result if largest else result * (1 / len(window)))
+                target += LANES
+
+
+@kernel
+def unpool(dx: Array, winners: Array, dy: Array, window: Array, size: int, largest: bool) -> None:
+    source = 0
+    for plane in range(dy.shape[0]):
+        for row in range(dy.shape[1]):
+            for column in range(dy.shape[2]):
+                corner = _corner(dx, plane, row, column, size)
+                gradient = load(dy, source)
+                for place in range(len(window)):
+                    if largest:
+                        miss = load(winners, source) - place
+                        share = if_greater(miss * miss, 0, 0, gradient)
+                    else:
+                        share = gradient * (1 / len(window))
+                    store(dx, corner + window[place], share)
+                source += LANES

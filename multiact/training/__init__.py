@@ -1,0 +1,1 @@
+"""One fit loop, and the protocols that steer it."""
