@@ -1,0 +1,172 @@
+"""Which runs train together. The rule never looks at a clock or at what is already stored, so the
+same command always forms the same packs."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import joblib
+import torch
+
+from multiact.data.resident import data_for
+from multiact.engines.network import MONOTONE
+from multiact.engines.pack import moments_kept
+from multiact.errors import InputError
+from multiact.grouping import grouped
+from multiact.kernels.activations import COMPILED
+from multiact.launch import preflight
+from multiact.launch.packs import Pack, Plan, Twins
+from multiact.launch.preflight import Profile
+from multiact.nn.activation import site_key
+from multiact.spec.base import digest
+from multiact.spec.options import Options
+from multiact.spec.run import Experiment, Run
+from multiact.spec.scheme import ACTIVATIONS
+from multiact.training.protocols import expected_epochs
+
+log = logging.getLogger(__name__)
+
+_MOST_MEMBERS = 128
+# On the CPU a pack saves overhead only while its working set stays in the cache.
+_PACK_BYTES = {"cpu": 4 * 2**20, "cuda": 8 * 2**30}
+# Kernels use one core. From this size of step, PyTorch on several does better.
+_MULTIPLICATIONS_FOR_THREADS = 10**9
+
+
+@dataclass
+class _Group:
+    """Networks that could share a pack."""
+
+    engine: str
+    cost: float
+    member_bytes: int
+    networks: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
+
+
+def local_devices(options: Options) -> list[str]:
+    """One for each worker."""
+    gpus = (
+        [] if options.device == "cpu" else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+    )
+    if options.device.startswith("cuda"):
+        if not gpus:
+            raise InputError(f"device={options.device}, but PyTorch sees no GPU. Try device=cpu")
+        if options.device not in ("cuda", *gpus):
+            raise InputError(f"device={options.device}, but PyTorch sees only {', '.join(gpus)}")
+        gpus = gpus if options.device == "cuda" else [options.device]
+    usable = gpus or ["cpu"] * joblib.cpu_count()  # which respects affinity and cgroup limits
+    return [usable[n % len(usable)] for n in range(options.workers or len(usable))]
+
+
+def plan(
+    runs: Sequence[Run], pending: set[str], options: Options, devices: list[str] | None = None
+) -> Plan:
+    """Check the runs that are `pending`, and pack them as if the whole sweep were."""
+    cores = joblib.cpu_count() if devices is None else 1
+    devices = devices or local_devices(options)
+    kind = torch.device(devices[0]).type
+    threads = max(1, cores // min(len(devices), len(runs)))
+    packs = []
+    for alike in grouped(runs, lambda run: run.experiment.dataset):
+        if any(run.id in pending for run in alike):
+            groups = _groups(alike, options, threads if kind == "cpu" else 1)
+            # Enough packs to keep every worker busy.
+            fair_share = -(-sum(len(group.networks) for group in groups) // len(devices))
+            for group in sorted(groups, key=lambda group: -group.cost):
+                size = min(_MOST_MEMBERS, fair_share, _PACK_BYTES[kind] // group.member_bytes)
+                for members in _cut(group, max(1, size) if group.engine == "pack" else 1):
+                    packs.append(Pack(members, group.engine, group.cost, threads).keeping(pending))
+    return Plan([pack for pack in packs if pack.members], devices)
+
+
+def _groups(runs: Sequence[Run], options: Options, threads: int) -> list[_Group]:
+    groups: dict[Hashable, _Group] = {}
+    profiles: dict[str, Profile] = {}
+    notes: dict[str | None, None] = {}
+    for seeds in grouped(runs, lambda run: run.experiment.id):
+        experiment, training = seeds[0].experiment, seeds[0].experiment.training
+        data = data_for(experiment, options.data_dir, "cpu")
+        preflight.check_data(experiment, data)
+        model = experiment.digest_without("training")
+        profile = profiles[model] = profiles.get(model) or preflight.profile(seeds[0], data)
+        batch = min(training.batch_size, len(data.train))
+        engine, reason = _engine(experiment, options, profile.multiplications * batch, threads)
+        notes |= dict.fromkeys((data.note, reason))
+        seconds_per_sample = 3e-11 * profile.multiplications + 1e-6
+        group = groups.setdefault(
+            (engine, _pack_key(experiment)),
+            _Group(
+                engine,
+                cost=expected_epochs(training) * len(data.train) * seconds_per_sample,
+                member_bytes=4 * (4 * profile.parameters + 2 * batch * profile.activations),
+            ),
+        )
+        for run, network in zip(seeds, _network_ids(seeds, profile), strict=True):
+            group.networks[network].append(run)
+    for note in filter(None, notes):
+        log.info(note)
+    return list(groups.values())
+
+
+def _engine(
+    experiment: Experiment, options: Options, step_multiplications: int, threads: int
+) -> tuple[str, str | None]:
+    """The engine, and what to tell the user if it is not the pack."""
+    if options.engine == "single":
+        return "single", None
+    if experiment.architecture.target:
+        reason = f"{experiment.architecture.name} is not a layer list"
+    elif foreign := _foreign_activations(experiment):
+        reason = f"{min(foreign)} may have parameters, or mix its units"
+    elif (
+        options.engine == "auto"
+        and threads > 1
+        and (step_multiplications > _MULTIPLICATIONS_FOR_THREADS // threads)
+    ):
+        return "single", f"Using engine=single, which gives each large run {threads} cores"
+    else:
+        return "pack", None
+    if options.engine == "pack":
+        raise InputError(f"engine=pack is not possible: {reason}")
+    return "single", f"Using engine=single where packing is not possible: {reason}"
+
+
+def _foreign_activations(experiment: Experiment) -> set[str]:
+    return experiment.scheme.activations - (ACTIVATIONS.keys() - {"prelu"})
+
+
+def _pack_key(experiment: Experiment) -> Hashable:
+    """All that members must share: shapes, batches, and which code path their step takes."""
+    training, activations = experiment.training, experiment.scheme.activations
+    return (
+        experiment.digest_without("scheme", "training"),
+        (training.validation, training.validation_split, training.batch_size),
+        (training.flip, training.crop, training.label_smoothing, moments_kept(training)),
+        any(layer.kind == "max_pool" for layer in experiment.architecture.layers)
+        and activations <= MONOTONE,
+        activations <= set(COMPILED),
+    )
+
+
+def _network_ids(seeds: Sequence[Run], profile: Profile) -> list[str]:
+    """For each seed of one experiment, an id that ignores how its activations were arrived at."""
+    experiment = seeds[0].experiment
+    if _foreign_activations(experiment) or any(site.redraws for site in profile.sites):
+        return [run.id for run in seeds]
+    blocks: list[list[object]] = [[] for _ in seeds]
+    for site in profile.sites:
+        keys = torch.tensor([site_key(run.seed, site.index) for run in seeds])
+        for mine, sizes in zip(blocks, site.sizes(keys, torch.tensor(0)).tolist(), strict=True):
+            mine.append([block for block in zip(site.palette, sizes, strict=True) if block[1]])
+    rest = experiment.digest_without("scheme")
+    return [digest([rest, run.seed, mine]) for run, mine in zip(seeds, blocks, strict=True)]
+
+
+def _cut(group: _Group, size: int) -> Iterator[tuple[Twins, ...]]:
+    """Even packs, in order of seed: members that share a seed share their batches."""
+    members = [Twins(network, tuple(runs)) for network, runs in group.networks.items()]
+    members.sort(key=lambda twins: twins.runs[0].seed)
+    count = -(-len(members) // size)
+    for index in range(count):
+        yield tuple(members[index * len(members) // count : (index + 1) * len(members) // count])

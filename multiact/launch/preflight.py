@@ -1,0 +1,62 @@
+"""Trying each experiment before anything trains, and measuring what planning needs to know."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import torch
+from torch import nn
+
+from multiact.data.resident import Data
+from multiact.errors import InputError
+from multiact.nn.models import build_model, shape_after, sites_of
+from multiact.nn.rules import SiteRule
+from multiact.spec.run import Experiment, Run
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of one model. Activations and multiplications are per sample, in the forward pass."""
+
+    sites: Sequence[SiteRule]
+    parameters: int
+    activations: int
+    multiplications: int
+
+
+def check_data(experiment: Experiment, data: Data) -> None:
+    training = experiment.training
+    if (training.flip or training.crop) and len(data.shape) != 3:
+        raise InputError(f"flip and crop need images, but {experiment.dataset.name} has none")
+    if training.protocol == "ladder" and len(data.validation) < 2:
+        raise InputError(
+            "the ladder needs at least 2 validation samples: raise training.validation"
+        )
+
+
+def profile(run: Run, data: Data) -> Profile:
+    architecture, dataset = run.experiment.architecture, run.experiment.dataset
+    subject = f"{architecture.target or architecture.name} on {dataset.path or dataset.name}"
+    try:
+        model = build_model(run, data.shape, len(data.classes)).to(data.scale.dtype).eval()
+        with torch.no_grad():
+            output = model(data.scaled(data.train.inputs[:2]))
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{subject}: {cause}") from error
+    if not isinstance(output, torch.Tensor) or output.shape[1:] != (len(data.classes),):
+        got = tuple(output.shape[1:]) if isinstance(output, torch.Tensor) else type(output).__name__
+        raise InputError(f"{subject}: the output size is {got}, for {len(data.classes)} classes")
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    rules = [site.rule for site in sites_of(model)]
+    if architecture.target:
+        return Profile(rules, parameters, activations=0, multiplications=parameters)
+    if not parameters:
+        raise InputError(f"{subject}: there is no layer with weights to train")
+    shape, activations, multiplications = data.shape, 0, 0
+    for layer in model.children():
+        shape = shape_after(layer, shape)
+        activations += prod(shape)
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            multiplications += layer.weight.numel() * prod(shape[1:])
+    return Profile(rules, parameters, activations, multiplications)

@@ -1,0 +1,64 @@
+"""One progress bar on a terminal, and plain log lines elsewhere."""
+
+import logging
+import time
+from collections import Counter
+from typing import Self
+
+from tqdm import tqdm
+
+from multiact.launch.packs import Ended, Plan, Progressed
+
+log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress:
+    def __init__(self, plan: Plan) -> None:
+        self.twins = {twins.network: twins for pack in plan.packs for twins in pack.members}
+        self.costs = {twins.network: pack.cost for pack in plan.packs for twins in pack.members}
+        self.open_runs = {run.id for pack in plan.packs for run in pack.runs}
+        self.failures: dict[str, str] = {}
+        self.fractions: dict[str, float] = {}
+        self.run_count, self.total, self.done = len(self.open_runs), sum(self.costs.values()), 0.0
+        self.started = self.logged = time.monotonic()
+        devices = Counter(plan.devices[: len(plan.packs)])
+        where = ", ".join(f"{count} × {device}" for device, count in devices.items())
+        counts = f"{self.run_count:,} runs ({len(self.twins):,} distinct networks)"
+        log.info("Training %s in %s packs on %s", counts, f"{len(plan.packs):,}", where)
+        self.bar = tqdm(total=1, disable=None, leave=False, bar_format="{bar} {desc}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bar.close()
+
+    def note(self, event: Progressed | Ended) -> None:
+        if isinstance(event, Progressed):
+            for network, fraction in event.fractions.items():
+                self._advance(network, min(fraction, 0.95))
+            return
+        self._advance(event.network, 1)
+        for run in self.twins[event.network].runs:
+            self.open_runs.discard(run.id)
+            if event.error:
+                self.failures[run.id] = event.error
+                self.bar.clear()
+                log.warning("Failed: %s: %s", run, event.error.strip().splitlines()[-1])
+
+    def show(self) -> None:
+        now, share = time.monotonic(), min(1, self.done / self.total)
+        line = f"{share:4.0%}, {self.run_count - len(self.open_runs):,} of {self.run_count:,} runs"
+        if share:
+            line += f", {tqdm.format_interval((now - self.started) * (1 - share) / share)} left"
+        if not self.bar.disable:
+            self.bar.n = share
+            self.bar.set_description_str(line)
+        elif now - self.logged > _SECONDS_BETWEEN_LINES:
+            self.logged = now
+            log.info(line)
+
+    def _advance(self, network: str, fraction: float) -> None:
+        self.done += self.costs[network] * (fraction - self.fractions.get(network, 0))
+        self.fractions[network] = fraction
