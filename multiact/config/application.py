@@ -8,7 +8,7 @@ import hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import get_args_parser
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
 from hydra_plugins._multiact import Grids, Packed, Slurm
@@ -56,6 +56,8 @@ def _explained(error: BaseException) -> InputError:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return unknown(group, name, error.options)
     lines = str(error).split("Config search path")[0].strip().splitlines()[:3]
+    if isinstance(error, OverrideParseException):
+        return InputError(f"cannot read {error.override.lstrip('+')}: {lines[0]}")
     if error.__cause__ is not None:
         lines += str(error.__cause__).splitlines()[:1]
     return InputError(" ".join(map(str.strip, lines)))

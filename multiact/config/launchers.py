@@ -83,7 +83,7 @@ def train_job(config: DictConfig) -> float | None:
         from multiact.launch.trainer import Trainer
 
         devices = local_devices(options)
-        device = devices[HydraConfig.get().job.get("num", 0) % len(devices)]
+        device = devices[HydraConfig.get().job.num % len(devices)]
         Trainer(options, device).train(plan([run], inventory.pending, options, [device]).packs[0])
         inventory.refresh([run], options)
     return _objective(inventory.stored[run.id])

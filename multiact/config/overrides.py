@@ -19,8 +19,8 @@ _ALWAYS_TEXT = ("data_dir", "output_dir", "name")
 def as_hydra_needs(override: str) -> str:
     """An override as it was typed, made fit for Hydra.
 
-    Paths are quoted, since the grammar has no room for accents or brackets. Settings get `++`, which
-    leaves it to our schema to judge the key: its messages name the valid ones.
+    Paths are quoted, since the grammar has no room for accents or brackets. Settings get `++`,
+    which leaves it to our schema to judge the key: its messages name the valid ones.
     """
     key, equals, value = override.partition("=")
     if not equals or key.startswith("~"):
@@ -49,7 +49,7 @@ def written(value: object) -> str:
 def values_of(parser: OverridesParser, text: str) -> list[Any]:
     """The values that `key=...` stands for: one, or those of a sweep such as `range(5)`."""
     try:
-        override = parser.parse_override(text)
+        (override,) = parser.parse_overrides([text])
         if override.is_sweep_override() and not override.is_discrete_sweep():
             raise InputError(f"{text} is not a list of values: it needs an optimising sweeper")
         if not override.is_sweep_override():

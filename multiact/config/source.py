@@ -70,6 +70,7 @@ def _refuse_misread_numbers(text: str) -> None:
             and token.plain
             and _NOT_DECIMAL.fullmatch(token.value)
         ):
+            assert token.start_mark is not None
             raise InputError(
                 f"line {token.start_mark.line + 1}: YAML would not read {token.value} as a decimal "
                 "number. Write it plainly, or quote it if it is text"

@@ -61,7 +61,7 @@ class GridSweeper(Sweeper):
             failures = self._train(expansion, inventory.pending) if inventory.pending else {}
         except (KeyboardInterrupt, StoreError):
             with suppress(StoreError):
-                self._tabulate(expansion, inventory, sweep)
+                self._tabulate(expansion, inventory, sweep, report=False)
             raise
         self._tabulate(expansion, inventory, sweep)
         if failures:
@@ -89,7 +89,9 @@ class GridSweeper(Sweeper):
             if job.status != JobStatus.COMPLETED
         }
 
-    def _tabulate(self, expansion: Expansion, inventory: Inventory, sweep: Sweep) -> None:
+    def _tabulate(
+        self, expansion: Expansion, inventory: Inventory, sweep: Sweep, report: bool = True
+    ) -> None:
         from multiact.results.outputs import Request, publish
 
         options = expansion.options
@@ -98,7 +100,9 @@ class GridSweeper(Sweeper):
         if stored:
             missing = [run for run in expansion.runs if run.id not in inventory.stored]
             folder = options.output_dir / (options.name or self._name(expansion))
-            publish(Request(stored, missing, options.baseline, sweep.tune, self.command), folder)
+            publish(
+                Request(stored, missing, options.baseline, sweep.tune, self.command, report), folder
+            )
 
     def _name(self, expansion: Expansion) -> str:
         name = self.master.hydra.runtime.choices.get("sweep")
@@ -115,6 +119,5 @@ def _list(expansion: Expansion, inventory: Inventory) -> None:
         settings = "".join(f" {key}={value}" for key, value in job.items() if "." in key)
         print(f"{state:6} {run}{settings}")
     counts = Counter(states)
-    print(
-        f"{len(states)} runs: {counts['done']} done, {counts['failed']} failed, {counts['left']} left"
-    )
+    tally = ", ".join(f"{counts[state]} {state}" for state in ("done", "failed", "left"))
+    print(f"{len(states)} runs: {tally}")

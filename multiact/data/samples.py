@@ -89,7 +89,7 @@ def _inputs(split: str, inputs: Array) -> Array:
         inputs = inputs[:, None]
     elif inputs.ndim == 4 and _channels_come_last(inputs.shape[1:]):
         inputs = inputs.transpose(0, 3, 1, 2)
-    return np.require(inputs, requirements="CW")
+    return np.require(inputs, requirements=["C", "W"])
 
 
 def _channels_come_last(shape: tuple[int, ...]) -> bool:

@@ -25,7 +25,7 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
 
 def read_npz(path: Path) -> Splits:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
             arrays = {name.lower(): file[name] for name in file.files}
     except (OSError, BadZipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a readable .npz file: {error}") from error

@@ -45,7 +45,7 @@ class Draws:
         """[passes, members, 1, units] of indices into `activations`."""
         table = np.empty((passes, len(self.sites), 1, self.edges[-1]), np.uint8)
         numbers = first_pass + torch.arange(passes)
-        for member, sites in enumerate(self.sites):
+        for member, sites in enumerate(self.sites if passes else []):
             for site in sites:
                 sizes = (
                     site.rule.sizes(site.key, numbers) if site.rule.redraws else site.sizes[None]

@@ -86,12 +86,12 @@ class Network:
     def apply(self, stage: Stage, x: Tensor, parameters: dict[str, Tensor]) -> Tensor:
         """One layer in PyTorch's operations. `x` may have one row that all members share."""
         module, members = stage.module, self.members
-        flat = {name: tensor.flatten(0, 1) for name, tensor in parameters.items()}
         match module:
             case nn.Flatten():
                 return x.flatten(2)
             case nn.Conv2d(stride=stride, padding=padding):
-                y = functional.conv2d(_folded(x), *flat.values(), stride, padding, groups=len(x))
+                weight, bias = (each.flatten(0, 1) for each in parameters.values())
+                y = functional.conv2d(_folded(x), weight, bias, stride, padding, groups=len(x))
                 return _unfolded(y, members)
             case nn.MaxPool2d() | nn.AvgPool2d():
                 return _unfolded(module(_folded(x)), len(x))
@@ -106,7 +106,8 @@ class Network:
                 return dropped(x, rate, keys, self.pass_number) if self.training else x
             case nn.BatchNorm1d() | nn.BatchNorm2d():
                 mean, variance = (statistic.view(-1) for statistic in stage.buffers.values())
-                y = functional.batch_norm(_folded(x), mean, variance, *flat.values(), self.training)
+                weight, bias = (each.flatten() for each in parameters.values())
+                y = functional.batch_norm(_folded(x), mean, variance, weight, bias, self.training)
                 return _unfolded(y, members)
         raise TypeError(f"{type(module).__name__} cannot be packed")
 
@@ -134,4 +135,4 @@ def _folded(x: Tensor) -> Tensor:
 
 
 def _unfolded(x: Tensor, members: int) -> Tensor:
-    return x.unflatten(1, (members, -1)).transpose(0, 1)
+    return torch.unflatten(x, 1, (members, -1)).transpose(0, 1)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
@@ -57,7 +58,7 @@ class PackEngine:
     def step(self, inputs: Tensor, labels: Tensor, coefficients: Tensor) -> Tensor:
         """One update of every member; returns their losses. Nothing here waits for the device."""
         log_chances = self._logits(inputs).log_softmax(-1)
-        targets = self.targets[labels]
+        targets = functional.embedding(labels, self.targets)
         self.backend.backward((log_chances.exp() - targets) / labels.shape[1])
         self.backend.update(coefficients, self.moments)
         return -(log_chances * targets).sum((1, 2))
@@ -87,9 +88,7 @@ class PackEngine:
     def predict(self, split: Split) -> NDArray[np.int64]:
         self.network.training = False
         draws, batches = self.network.draws, split.inputs.split(self.batch_size)
-        codes = (
-            draws.evaluation_table(len(batches) if draws.samples else 1) if draws.redraws else []
-        )
+        codes = draws.evaluation_table(len(batches) if draws.samples else int(draws.redraws))
         logits = []
         for index, batch in enumerate(batches):
             if index < len(codes):

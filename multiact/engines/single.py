@@ -28,7 +28,7 @@ class SingleEngine:
         self.model = build_model(self.run, data.shape, len(data.classes))
         self.model.to(data.device, data.scale.dtype)
         if self.run.experiment.architecture.layers:  # a user's model may rely on `.view`
-            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.model.to(memory_format=torch.channels_last)
         self.optimizer = self._fresh_optimizer()
         self.loss = torch.zeros(1, dtype=torch.float64, device=data.device)
         self.autocast = mixed_precision(self.run.experiment.precision, data.device)

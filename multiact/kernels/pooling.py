@@ -13,7 +13,7 @@ def _corner(x: Array, plane: int, row: int, column: int, size: int) -> int:
 
 
 def window_offsets(x: Array, size: int) -> Array:
-    return np.add.outer(np.arange(size) * x.shape[2], np.arange(size)).ravel() * LANES
+    return np.ravel(np.add.outer(np.arange(size) * x.shape[2], np.arange(size)) * LANES)
 
 
 @kernel

@@ -4,8 +4,8 @@
 
 Each index is an offset into a flat array, and offsets add up. With the right tables this is a dense
 layer or a convolution, forward or backward, with no copy of the operands. `right` is always read 16
-lanes at a time. Usually `left` holds numbers and `out` vectors; with `sum_lanes`, `left` holds vectors
-too and `out` gets the sum over the lanes.
+lanes at a time. Usually `left` holds numbers and `out` vectors; with `sum_lanes`, `left` holds
+vectors too and `out` gets the sum over the lanes.
 """
 
 import itertools

@@ -41,7 +41,8 @@ class Trainer:
         self.stop = stop or threading.Event()
         self.store, self.checkpoints = Store(options.output_dir), Checkpoints(options.output_dir)
         self.ended: set[str] = set()
-        self.reported_at = 0.0
+        self.twins: dict[str, Twins] = {}  # by the id of the run that trains for them
+        self.engine, self.saved_at, self.reported_at = "", 0.0, 0.0
 
     def train(self, pack: Pack, wait: bool = True) -> bool:
         """False if another sweep is training one of its runs, and we would not `wait`."""

@@ -77,7 +77,7 @@ class MultiActivation(nn.Module):
             bits = self.rule.expected_shares().view(torch.int64)
             self.register_buffer("mean_shares", bits, persistent=False)
         _mirror_sizes(self)
-        self.register_load_state_dict_post_hook(_mirror_sizes)
+        nn.Module.register_load_state_dict_post_hook(self, _mirror_sizes)
 
     def forward(self, x: Tensor) -> Tensor:
         dim = self._axis_of_units(x)

@@ -33,7 +33,7 @@ def by_blocks(x: Tensor, functions: Sequence[Function], sizes: Sequence[int], di
 
 
 def by_shares(x: Tensor, functions: Sequence[Function], shares: Sequence[Tensor]) -> Tensor:
-    """Sum the functions, weighted by shares that broadcast against `x`. No shape depends on them."""
+    """Sum the functions, weighted by shares that broadcast against `x`. All shapes are static."""
     terms = []
     for function, share in zip(functions, shares, strict=True):
         # Masked on the way in and out: an overflow in an unused function would poison gradients.

@@ -1,0 +1,1 @@
+"""From stored runs to statistics, tables and the report. Imports no torch."""

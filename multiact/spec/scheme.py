@@ -70,10 +70,8 @@ class Scheme(Spec):
             # A longer palette is meant for the mixtures of the sweep: baselines keep theirs.
             chosen = palette[0] if isinstance(palette, list) and len(palette) == 1 else activation
             values["palette"] = [chosen]
-            if ("relu" if values.get("name") == "vanilla" else values.get("name")) in ACTIVATIONS:
-                kept = values["name"] == "vanilla" and chosen == "relu"
-                values["name"] = "vanilla" if kept else chosen
-            elif chosen != activation:
+            promised = "relu" if values.get("name") == "vanilla" else values.get("name")
+            if promised in ACTIVATIONS and promised != chosen:  # no row is called what it is not
                 values["name"] = chosen
         if values.get("at_eval") == "sample" and values.get("rule") not in _REDRAWING:
             values["at_eval"] = "mean"  # nothing is drawn, so both modes are the same run

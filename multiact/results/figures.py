@@ -1,0 +1,194 @@
+"""The figures. Each function gives None where the results have nothing for it to show."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, NullLocator
+from numpy.typing import NDArray
+
+from multiact.results import canvas
+from multiact.results.canvas import COLOURS, GREY, MOST_ROWS
+from multiact.results.summary import BASELINE, BETTER, WORSE, Row
+from multiact.results.table import MARKS, Column, is_flag
+from multiact.runs.store import HISTORY, PLANE
+
+_SEEDS_IN_A_CURVE = 10
+_LOSS, _VALIDATION, _FIRST_NORM = 2, 3, 4  # columns of history.csv
+_DEEP = 8
+
+
+def differences(column: Column) -> Figure | None:
+    rows = {k: row for k, row in _shown(column).items() if not math.isnan(row.delta.mean)}
+    if not rows:
+        return None
+    baseline = next(label for label, row in column.rows.items() if row.verdict == BASELINE)
+    labels = [f"{label} {MARKS.get(row.verdict, '')}".strip() for label, row in rows.items()]
+    figure, axes = canvas.row_chart(_title(column), labels, f"points above {baseline}")
+    means, _, lows, highs, _ = np.array([row.delta for row in rows.values()]).T
+    colours = [{BETTER: COLOURS[0], WORSE: COLOURS[1]}.get(r.verdict, GREY) for r in rows.values()]
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.hlines(range(len(rows)), lows, highs, colours)
+    axes.scatter(means, range(len(rows)), s=14, c=colours, zorder=3)
+    return figure
+
+
+def seeds(column: Column) -> Figure | None:
+    if not (rows := _shown(column)):
+        return None
+    figure, axes = canvas.row_chart(_title(column), list(rows), "test accuracy, %")
+    points = [
+        (accuracy, place + 0.1 * ((index + 2) % 5 - 2))
+        for place, row in enumerate(rows.values())
+        for index, accuracy in enumerate(islice(row.cell.by_seed("test_accuracy").values(), 200))
+    ]
+    axes.plot(*zip(*points, strict=True), "o", ms=3, mew=0, color=COLOURS[0], alpha=0.6)
+    axes.plot([row.accuracy.mean for row in rows.values()], range(len(rows)), "k|", ms=10)
+    return figure
+
+
+def learning_curves(column: Column) -> Figure | None:
+    if not (histories := _histories(column)):
+        return None
+    validated = not np.isnan(next(iter(histories.values()))[0, 0, _VALIDATION])
+    y_label = "validation accuracy, %" if validated else "training loss"
+    figure, axes = canvas.line_chart(_title(column), "epoch", y_label, len(histories))
+    for index, history in enumerate(histories.values()):
+        curve = history[:, :, _VALIDATION if validated else _LOSS].mean(axis=0)
+        marker = "." if len(curve) < 20 else None
+        axes.plot(history[0, :, 0], curve, lw=1.1, marker=marker, **canvas.line_style(index))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    canvas.add_legend(figure, list(axes.lines), list(histories))
+    return figure
+
+
+def gradient_norms(column: Column) -> Figure | None:
+    layers = max(
+        (len(row.cell.finished[0].result["sites"]) for row in _shown(column).values()), default=0
+    )
+    if layers < _DEEP and "depth=" not in column.title:
+        return None
+    if not (histories := _histories(column)):
+        return None
+    y_label = "log₁₀ of the gradient norm"
+    figure, axes = canvas.line_chart(_title(column), "layer", y_label, len(histories))
+    for index, history in enumerate(histories.values()):
+        norms = np.log10(np.maximum(history[:, 0, _FIRST_NORM:], 1e-45)).mean(axis=0)
+        axes.plot(range(1, len(norms) + 1), norms, lw=1.1, **canvas.line_style(index))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    canvas.add_legend(figure, list(axes.lines), list(histories))
+    return figure
+
+
+def units(column: Column) -> Figure | None:
+    sites = {label: row.cell.finished[0].result["sites"] for label, row in _shown(column).items()}
+    names = sorted({name for each in sites.values() for site in each for name in site["palette"]})
+    if not sites:
+        return None
+    figure, axes = canvas.row_chart(_title(column), list(sites), "site", len(names))
+    for place, each in enumerate(sites.values()):
+        spans: list[tuple[float, float]] = []
+        colours = []
+        for number, site in enumerate(each):
+            widths = 0.9 * np.array(site["sizes"]) / sum(site["sizes"])
+            spans += zip(number - 0.45 + widths.cumsum() - widths, widths, strict=True)
+            colours += [COLOURS[names.index(name) % len(COLOURS)] for name in site["palette"]]
+        hatch = "////" if any(site["redraws"] for site in each) else None
+        axes.broken_barh(spans, (place - 0.38, 0.76), fc=colours, ec="white", lw=0, hatch=hatch)
+    axes.set_xlim(-0.5, max(map(len, sites.values())) - 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    patches = [Patch(color=COLOURS[index % len(COLOURS)]) for index in range(len(names))]
+    canvas.add_legend(figure, patches, names)
+    return figure
+
+
+def boundaries(column: Column) -> Figure | None:
+    if not (rows := {label: row for label, row in _shown(column).items() if is_flag(row)}):
+        return None
+    height = 0.3 + 1.5 * len(rows)
+    figure = Figure((4.6, height))
+    figure.suptitle(_title(column), y=1 - 0.08 / height, fontsize=9, fontweight="bold")
+    grid = figure.subplots(len(rows), 3, squeeze=False)
+    figure.subplots_adjust(0.07, 0.05 / height, 0.99, 1 - 0.5 / height, 0.05, 0.22)
+    for panels, (label, row) in zip(grid, rows.items(), strict=True):
+        runs = sorted(row.cell.finished, key=lambda run: run.result["test_accuracy"])
+        picks = {"worst": runs[0], "median": runs[len(runs) // 2], "best": runs[-1]}
+        for axes, (which, run) in zip(panels, picks.items(), strict=True):
+            plane = run.array(PLANE)
+            colours = ListedColormap([GREY, "#F2F2F2", COLOURS[1]])
+            axes.imshow(
+                plane.reshape(math.isqrt(len(plane)), -1), colours, vmin=-1, vmax=1, origin="lower"
+            )
+            axes.set(xticks=[], yticks=[], title=f"{which}: {run.result['test_accuracy']:.1f}%")
+            axes.spines[:].set_visible(False)
+        panels[0].set_ylabel(label)
+    return figure
+
+
+def sizes(columns: Sequence[Column]) -> Figure | None:
+    """For the columns of one data set."""
+    points: dict[str, list[tuple[int, float]]] = {}
+    for column in columns:
+        for label, row in _shown(column).items():
+            parameters = row.cell.finished[0].result["parameters"]
+            points.setdefault(label, []).append((parameters, row.accuracy.mean))
+    if not any(len({count for count, _ in each}) > 1 for each in points.values()):
+        return None
+    figure, axes = canvas.line_chart(
+        columns[0].heading[0], "parameters", "test accuracy, %", len(points)
+    )
+    for index, each in enumerate(points.values()):
+        joined = {} if len(dict(each)) == len(each) else {"linestyle": ""}
+        style: dict[str, Any] = (
+            canvas.line_style(index) | joined | {"marker": "osD^"[index // len(COLOURS) % 4]}
+        )
+        axes.plot(*zip(*sorted(each), strict=True), ms=4, lw=1, **style)
+    low, high = axes.dataLim.intervalx
+    axes.set_xscale("log")
+    axes.set_xticks(np.geomspace(low, high, 4), [f"{n:,.0f}" for n in np.geomspace(low, high, 4)])
+    axes.xaxis.set_minor_locator(NullLocator())
+    canvas.add_legend(figure, list(axes.lines), list(points))
+    return figure
+
+
+def published(columns: Sequence[Column]) -> Figure | None:
+    rows = {
+        f"{' '.join(column.short_heading[1:]) or column.heading[0]}: {label}": row
+        for column in columns
+        for label, row in _shown(column).items()
+        if not math.isnan(row.published)
+    }
+    if not rows:
+        return None
+    figure, axes = canvas.row_chart(columns[0].heading[0], list(rows), "test accuracy, %", 2)
+    means, _, lows, highs, _ = np.array([row.accuracy for row in rows.values()]).T
+    axes.hlines(range(len(rows)), lows, highs, COLOURS[0])
+    axes.plot(means, range(len(rows)), "o", ms=4, color=COLOURS[0])
+    axes.plot([row.published for row in rows.values()], range(len(rows)), "x", color=COLOURS[1])
+    canvas.add_legend(figure, list(axes.lines), ["measured, with 95% interval", "published"])
+    return figure
+
+
+def _title(column: Column) -> str:
+    return " ".join(column.short_heading)
+
+
+def _shown(column: Column) -> dict[str, Row]:
+    finished = ((label, row) for label, row in column.rows.items() if row.cell.finished)
+    return dict(islice(finished, MOST_ROWS))
+
+
+def _histories(column: Column) -> dict[str, NDArray[Any]]:
+    """[seeds, epochs, columns] of the runs that did not diverge, as far as the shortest goes."""
+    histories = {}
+    for label, row in _shown(column).items():
+        done = [run for run in row.cell.runs if run.result["status"] == "done"][:_SEEDS_IN_A_CURVE]
+        read = [np.loadtxt(run.read(HISTORY), delimiter=",", skiprows=1, ndmin=2) for run in done]
+        if read:
+            histories[label] = np.stack([each[: min(map(len, read))] for each in read])
+    return histories

@@ -1,0 +1,121 @@
+"""report.html: one file that works offline. Its figures are also saved as PDF, for papers."""
+
+import base64
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from multiact.files import write_whole
+from multiact.grouping import grouped
+from multiact.results import canvas, figures
+from multiact.results.table import Column, Table
+
+_MOST_PANELS = 10
+_MOST_COMPARISONS = 500
+
+
+class _Kind(NamedTuple):
+    draw: Callable[[Any], Figure | None]
+    title: str
+    caption: str
+    by_dataset: bool = False
+
+
+_KINDS = [
+    _Kind(
+        figures.differences,
+        "Differences from the baseline",
+        "Paired by seed, with 95% intervals. These are unadjusted and cover seed noise only; "
+        "the marks follow the Holm-adjusted p-value.",
+    ),
+    _Kind(figures.seeds, "Each seed", "A dot for each run, and a bar at the mean."),
+    _Kind(
+        figures.published,
+        "Published against measured",
+        "The sources give single or best runs; ours are means.",
+        by_dataset=True,
+    ),
+    _Kind(figures.sizes, "Accuracy against size", "Means over seeds.", by_dataset=True),
+    _Kind(
+        figures.boundaries, "Decision boundaries", "Three runs of each scheme, by test accuracy."
+    ),
+    _Kind(
+        figures.gradient_norms,
+        "Gradient norm by layer",
+        "Of each layer's weights at the first step: the geometric mean of up to 10 seeds.",
+    ),
+    _Kind(
+        figures.learning_curves,
+        "Learning curves",
+        "The mean of up to 10 seeds, as far as the shortest run goes.",
+    ),
+    _Kind(
+        figures.units,
+        "Which units got which activation",
+        "For the first seed. Hatched schemes draw anew at every pass; their first draw is shown.",
+    ),
+]
+
+
+class _Section(NamedTuple):
+    kind: _Kind
+    images: list[tuple[str, str]]  # description, and SVG in base 64
+    is_cut_short: bool
+
+
+def write_report(table: Table, command: str, stamp: str, path: Path) -> None:
+    folder = path.with_name("figures")
+    for kind in _KINDS:
+        for stale in folder.glob(f"{kind.draw.__name__}-*.pdf"):
+            stale.unlink(missing_ok=True)
+    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has fonts of its own
+        sections = [_section(kind, table, folder) for kind in _KINDS]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
+    )
+    environment.filters["number"] = lambda value, form: (
+        "" if math.isnan(value) else format(value, form)
+    )
+    runs = [run for row in table.summary.rows for run in row.cell.runs]
+    compared = [(c, label, row) for c in table.columns for label, row in c.rows.items()]
+    page = environment.get_template("report.html.jinja").render(
+        name=path.parent.name,
+        table=table,
+        sections=[section for section in sections if section.images],
+        compared=compared[:_MOST_COMPARISONS],
+        runs=runs,
+        command=command,
+        versions=sorted({f"{k} {v}" for run in runs for k, v in run.result["versions"].items()}),
+        devices=sorted({run.result["device"] for run in runs if not run.failed}),
+        stamp=stamp,
+    )
+    write_whole(path, page.encode())
+
+
+def _section(kind: _Kind, table: Table, folder: Path) -> _Section:
+    images = []
+    subjects = list(_subjects(kind, table.columns))
+    for number, (title, subject) in enumerate(subjects[:_MOST_PANELS], 1):
+        if figure := kind.draw(subject):
+            slug = re.sub(r"[^a-z0-9]+", "_", title.lower())[:60]
+            name = f"{kind.draw.__name__}-{number}-{slug}.pdf"
+            write_whole(folder / name, canvas.saved(figure, "pdf"))
+            images.append((title, base64.b64encode(canvas.saved(figure, "svg")).decode()))
+    return _Section(kind, images, len(subjects) > _MOST_PANELS)
+
+
+def _subjects(kind: _Kind, columns: Sequence[Column]) -> Iterator[tuple[str, object]]:
+    if kind.by_dataset:
+        for alike in grouped(columns, lambda column: column.heading[0]):
+            yield alike[0].heading[0], alike
+    else:
+        for column in columns:
+            yield " ".join(column.short_heading), column

@@ -1,0 +1,28 @@
+import re
+import shlex
+import subprocess
+import sys
+
+from multiact.shipped import ROOT
+
+
+def test_the_examples_of_the_guide_run(folder):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/your-own.md").read_text(), re.DOTALL)
+    outputs = []
+    for language, text in blocks:
+        lines = text.splitlines()
+        if language == "python":
+            assert len(list(filter(None, lines))) < 10
+            (folder / lines[0].removeprefix("# ")).write_text(text)
+        for program, *arguments in map(shlex.split, lines if language == "sh" else []):
+            module = ["-m", "multiact"] if program == "multiact" else []
+            done = subprocess.run(
+                [sys.executable, *module, *arguments], capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stderr
+            outputs.append(done.stdout + done.stderr)
+    model, _, data, activation, library = outputs
+    assert "net is not a layer list" in model
+    assert "holding out 35 of 178 samples" in data
+    assert "my_activations.snake" in activation
+    assert re.fullmatch(r"tensor\(\d\)\n", library)

@@ -1,0 +1,225 @@
+import io
+import math
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import runs_of
+from scipy import stats
+
+from multiact.results import cli, statistics
+from multiact.results.cells import Cell
+from multiact.results.outputs import Request, publish
+from multiact.results.summary import summarise
+from multiact.runs.store import HISTORY, PREDICTIONS, Store, StoredRun
+from multiact.spec.run import Experiment, Run
+
+
+def put(folder, run, accuracy, predictions=(0,) * 10_000, **changes):
+    """A made-up run, whose test labels are all 0."""
+    file = io.BytesIO()
+    np.save(file, np.array([predictions, [0] * len(predictions)], np.int8))
+    result = {
+        "status": "done", "test_accuracy": accuracy, "validation_accuracy": accuracy,
+        "network": run.id, "classes": 10, "parameters": 5, "device": "cpu", "versions": {},
+        "sites": [{"palette": ["relu"], "sizes": [3], "redraws": False}],
+    }
+    history = b"epoch,lr,loss,validation_accuracy\n1,1,1,1\n"
+    Store(folder).put(run, result | changes, {PREDICTIONS: file.getvalue(), HISTORY: history})
+    return Store(folder).get(run)
+
+
+def tables(folder, stored, **request):
+    publish(Request(stored, **{"report": False} | request), folder)
+    return pd.read_csv(folder / "summary.csv")
+
+
+def test_interval_and_p_value_worked_by_hand():
+    # Differences 1, 2, 3: the standard error is 1/√3, and t with 2 degrees has a closed form.
+    found = statistics.paired({0: 11, 1: 22, 2: 33, 9: 0}, {2: 30, 1: 20, 0: 10}, 10_000)
+    margin, t = 4.302653 / math.sqrt(3), 2 * math.sqrt(3)
+    assert found == pytest.approx((2, 1, 2 - margin, 2 + margin, 1 - t / math.sqrt(2 + t * t)))
+    assert found.p == pytest.approx(stats.ttest_rel([11, 22, 33], [10, 20, 30]).pvalue)
+
+
+def test_holm_worked_by_hand():
+    assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_two_differences_that_are_equal_by_luck_prove_nothing():
+    assert statistics.paired({0: 91, 1: 93}, {0: 90, 1: 92}, test_samples=100).p > 0.05
+
+
+def test_a_tied_vote_goes_to_the_lowest_class():
+    ballots = np.array([[2, 1, -1], [1, 1, -1], [2, 0, 2], [1, 2, -1]])
+    assert statistics.majority(ballots, classes=3).tolist() == [1, 1, 2]
+
+
+def test_with_no_true_difference_about_5_percent_of_sweeps_name_a_winner(monkeypatch):
+    monkeypatch.setattr(StoredRun, "array", lambda *_: np.zeros((2, 1000), int))
+    monkeypatch.setattr(statistics, "majority", lambda *_: 0)
+    random, sweeps = np.random.default_rng(0), 600
+
+    def names_a_winner(gain):
+        shared, cells = random.normal(size=5), []
+        for scheme in range(13):
+            accuracies = 80 + shared + random.normal(size=5) + gain * (scheme == 7)
+            cells.append(Cell(str(scheme), {"scheme": str(scheme), "scheme.rule": "once"}))
+            for seed, accuracy in enumerate(accuracies):
+                result = {"status": "done", "test_accuracy": accuracy, "network": scheme}
+                result |= {"validation_accuracy": None, "classes": 2}
+                cells[-1].runs.append(StoredRun(Path(), {"seed": seed}, result))
+        return any(row.verdict in ("better", "worse") for row in summarise(cells, None, []).rows)
+
+    assert 0.01 < sum(names_a_winner(0) for _ in range(sweeps)) / sweeps < 0.06
+    assert sum(names_a_winner(8) for _ in range(50)) > 45
+
+
+def test_verdicts_follow_the_adjusted_p_value_and_bold_never_crowns_noise(folder):
+    accuracies = {
+        "relu": [80, 81, 82, 83],
+        "abs": [82, 83.1, 84, 85.1],
+        "tanh": [70, 71.2, 72, 73],
+        "selu": [99, 75, 99, 78],
+    }
+    runs = runs_of("scheme=abs,relu,tanh,selu", "seed=range(4)")
+    stored = [put(folder, run, accuracies[run.experiment.scheme.name][run.seed]) for run in runs]
+    summary = tables(folder, stored).set_index("scheme")
+    assert summary.verdict.to_dict() == {
+        "relu": "baseline", "abs": "better",
+        "tanh": "worse", "selu": "not distinguishable",
+    }
+    assert summary.delta["abs"] == 2.05
+    assert (folder / "table.md").read_text().count("**") == 2
+    assert "**83.55 ± 1.32 ▲**" in (folder / "table.md").read_text()
+    assert tables(folder, stored, baseline="abs").set_index("scheme").verdict["relu"] == "worse"
+
+
+def test_one_seed_gives_no_interval_and_no_verdict(folder):
+    stored = [put(folder, run, 50 + 9 * n) for n, run in enumerate(runs_of("scheme=relu,abs"))]
+    row = tables(folder, stored).iloc[1]
+    assert row.delta == 9
+    assert row[["std", "ci_low", "delta_ci_low", "p_adjusted", "verdict"]].isna().all()
+
+
+def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(folder):
+    runs = runs_of(
+        "dataset=digits,cifar10", "scheme=once_double,tanh", "training.lr=1,2", "seed=0,1"
+    )
+    summary = tables(folder, [put(folder, run, run.experiment.training.lr) for run in runs])
+    assert list(summary.columns[:5]) == ["dataset", "architecture", "scheme", "training.lr", "n"]
+    assert summary["mean"].tolist() == summary["training.lr"].tolist()
+    assert summary.n.tolist() == [2] * 8
+    assert list(pd.read_csv("table.csv").columns) == [
+        "scheme",
+        *(f"{name} training.lr={lr}" for name in ("cifar10", "digits") for lr in (1.0, 2.0)),
+    ]
+    assert list(pd.read_csv("runs.csv").columns) == [
+        *("run_id", "status", "dataset", "architecture", "scheme", "seed", "training.lr"),
+        *("parameters", "epochs", "train_accuracy", "validation_accuracy", "test_accuracy"),
+        *("seconds", "device"),
+    ]
+
+
+def test_the_same_network_is_marked_and_tested_once(folder):
+    same = {"vanilla": "a", "relu": "a", "sigmoid": "b", "alternate_double": "b"}
+    stored = []
+    for run in runs_of(f"scheme={','.join(same)}", "seed=range(3)"):
+        network = same[run.experiment.scheme.name]
+        stored.append(put(folder, run, (network == "b") * (1 + run.seed), network=network))
+    summary = tables(folder, stored).set_index("scheme")
+    assert summary.verdict["relu"] == "same network"
+    assert math.isnan(summary.p_adjusted["relu"])
+    assert summary.same_as["alternate_double"] == "sigmoid"
+    assert summary.p_adjusted["sigmoid"] == pytest.approx(stats.ttest_1samp([1, 2, 3], 0).pvalue)
+
+
+def test_tuning_chooses_on_validation_and_flags_the_edge(folder):
+    best = {"relu": 2, "abs": 3}
+    stored = []
+    for run in runs_of("scheme=relu,abs", "training.lr=1,2,3"):
+        lr, scheme = run.experiment.training.lr, run.experiment.scheme.name
+        stored.append(put(folder, run, 100 - lr, validation_accuracy=float(lr == best[scheme])))
+    chosen = tables(folder, stored, tune=["training.lr"]).query("selected")
+    assert chosen[["training.lr", "at_edge"]].values.tolist() == [[2, False], [3, True]]
+    assert pd.read_csv("table.csv").digits.tolist() == [98, 97]
+
+
+def test_the_vote_and_the_published_figure(folder):
+    article = ("dataset=mnist", "architecture=lenet", "training=ladder", "scheme=abs")
+    ballots = [(0, 0, 1, 1), (0, 1, 0, 1), (1, 0, 0, 0)]
+    runs = runs_of(*article, "training.patience=9,10", "seed=range(3)")
+    summary = tables(folder, [put(folder, run, 50, ballots[run.seed]) for run in runs])
+    assert summary.vote.tolist() == [75, 75]
+    assert summary.published.fillna(0).tolist() == [0, 99.44]
+
+
+def test_missing_failed_and_diverged_runs_show_in_every_format(folder, capsys):
+    runs = runs_of("seed=range(4)")
+    states = [(90, "done"), (10, "diverged"), (None, "failed")]
+    stored = [put(folder, r, a, status=s) for r, (a, s) in zip(runs, states, strict=False)]
+    row = tables(folder, stored, missing=runs[3:], report=True).iloc[0]
+    assert row[["n", "diverged", "failed", "missing", "mean"]].tolist() == [2, 1, 1, 1, 50]
+    files = ("table.csv", "table.md", "table.tex", "report.html")
+    for text in [capsys.readouterr().out, *((folder / name).read_text() for name in files)]:
+        assert all(f"1 {state}" in text for state in ("diverged", "failed", "missing"))
+
+
+def test_names_stay_text(folder):
+    names = ["=1+1", 'a,"b"|c', "<script>x</script>", "_50%_ $x^$ & \\input{#}", "[1]"]
+    settings = runs_of()[0].experiment.settings
+    stored = []
+    for name in names:
+        named = {part: settings[part] | {"name": name} for part in ("scheme", "dataset")}
+        stored += [put(folder, Run(Experiment.parse(settings | named), s), s) for s in (0, 1)]
+    summary = tables(folder, stored, report=True, command=names[2])
+    assert set(summary.scheme) == {"'=1+1", *names[1:]}
+    assert "'=1+1" in pd.read_csv("table.csv").columns
+
+    markdown = (folder / "table.md").read_text()
+    assert "<script>" not in markdown
+    assert {line.replace("\\|", "").count("|") for line in markdown.splitlines()[:7]} == {7}
+
+    page, tags, texts = HTMLParser(), [], []
+    page.handle_starttag, page.handle_data = lambda *tag: tags.append(tag), texts.append
+    page.feed((folder / "report.html").read_text())
+    assert "script" not in dict(tags)
+    assert set(names) <= set(texts)
+    links = [value for _, pairs in tags for key, value in pairs if key in ("src", "href")]
+    assert len(links) > 5
+    assert all(link.startswith("data:") for link in links)
+
+    assert (
+        r"\_50\%\_ \$x\textasciicircum{}\$ \& \textbackslash{}input"
+        in Path("table.tex").read_text()
+    )
+    if shutil.which("pdflatex"):
+        paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+        subprocess.run(["pdflatex", "-halt-on-error", paper], check=True, capture_output=True)
+
+
+def test_stores_merge_and_a_run_found_twice_counts_once(multiact, folder):
+    runs = runs_of("seed=range(4)")
+    put(folder / "a", runs[0], 60)
+    put(folder / "a", runs[1], None, status="failed")
+    for run in runs:
+        last = put(folder / "b", run, 60)
+    (last.folder / "result.json").write_text(
+        (last.folder / "result.json").read_text().replace("60,", "99,")
+    )
+    finished = multiact("a", "b", "--out", "tables", main=cli.main)
+    assert "result.json is damaged" in finished.err
+    assert pd.read_csv("tables/summary.csv")[["n", "failed", "mean"]].values.tolist() == [
+        [3, 0, 60]
+    ]
+    assert multiact("nowhere", main=cli.main).status == 2
+
+
+def test_a_store_of_a_later_format_is_left_alone(multiact, folder):
+    put(folder / "outputs", runs_of()[0], 60, format=2)
+    finished = multiact()
+    assert (finished.status, "upgrade multiact" in finished.err) == (2, True)
