@@ -169,7 +169,8 @@ def test_moving_data_keeps_the_id_and_editing_it_does_not(folder):
 
 def test_models_that_cannot_work_are_refused_before_training(folder):
     (folder / "mine.py").write_text(
-        "from torch.nn import *\ndef net(): return Sequential(Flatten(), Linear(64, 5), ReLU(), Linear(5, 3))"
+        "from torch.nn import *\n"
+        "def net(): return Sequential(Flatten(), Linear(64, 5), ReLU(), Linear(5, 3))"
     )
     custom = ("architecture=custom", "architecture._target_=mine.net")
     assert "mine.net on digits: the output size is (3,), for 10 classes" in refusal(*custom)

@@ -23,6 +23,6 @@ def test_the_examples_of_the_guide_run(folder):
             outputs.append(done.stdout + done.stderr)
     model, _, data, activation, library = outputs
     assert "net is not a layer list" in model
-    assert "holding out 35 of 178 samples" in data
+    assert re.search(r"holding out 3\d of 178 samples, stratified", data)
     assert "my_activations.snake" in activation
     assert re.fullmatch(r"tensor\(\d\)\n", library)

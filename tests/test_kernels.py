@@ -14,26 +14,27 @@ from torch import nn
 from multiact import MultiActivation
 from multiact.engines.kernel_backend import KernelBackend
 from multiact.engines.network import Network
-from multiact.kernels import activations
+from multiact.kernels import activations, bfloat16, threads
 from multiact.nn.mixing import activation_named
 
 samples = st.integers(1, 40)
-TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-10}
+TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-10, torch.bfloat16: 2e-2}
 DTYPES = list(TOLERANCES)[: 1 if "NUMBA_CPU_NAME" in os.environ else 2]
 
 
 def agrees_with_pytorch(layers, shape, count, dtype):
     """`layers` makes a fresh list for each of two members."""
     torch.manual_seed(0)
+    tolerance, may_round = TOLERANCES[dtype], dtype == torch.bfloat16
+    dtype = torch.float32 if may_round else dtype
     models = [nn.Sequential(*layers()).to(dtype) for _ in range(2)]
     network = Network(models, shape, torch.zeros((), dtype=dtype))
-    backend = KernelBackend(network, count + 3, shared_inputs=False)
+    backend = KernelBackend(network, count + 3, shared_inputs=False, may_round=may_round)
     for size in (count + 3, count):  # a short batch after a full one must find nothing stale
         x = torch.randn(2, size, *shape, dtype=dtype)
         outputs = backend.forward(x)
         slope = torch.randn_like(outputs)
         backend.backward(slope)
-    tolerance = TOLERANCES[dtype]
     for member, model in enumerate(models):
         expected = model(x[member])
         expected.backward(slope[member])
@@ -116,3 +117,20 @@ def test_on_a_cpu_with_no_wide_vectors():
     command = [sys.executable, "-m", "pytest", "-q", __file__]
     finished = subprocess.run(command, env=generic, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout
+
+
+@pytest.mark.skipif(not bfloat16.pays_off(64, 64), reason="this CPU has no bfloat16 products")
+@given(widths=st.tuples(*[st.integers(64, 99)] * 3), count=samples)
+def test_dense_in_bfloat16(widths, count):
+    a, b, c = widths
+    agrees_with_pytorch(lambda: [nn.Linear(a, b), nn.Linear(b, c)], (a,), count, torch.bfloat16)
+
+
+def test_threads_share_out_each_product(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(threads, "_MULTIPLICATIONS_PER_THREAD", 1)
+
+    def layers():
+        return [nn.Conv2d(2, 5, 3), nn.Conv2d(5, 7, 3), nn.Flatten(), nn.Linear(63, 9)]
+
+    agrees_with_pytorch(layers, (2, 7, 7), 70, torch.float32)

@@ -24,8 +24,14 @@ def put(folder, run, accuracy, predictions=(0,) * 10_000, **changes):
     file = io.BytesIO()
     np.save(file, np.array([predictions, [0] * len(predictions)], np.int8))
     result = {
-        "status": "done", "test_accuracy": accuracy, "validation_accuracy": accuracy,
-        "network": run.id, "classes": 10, "parameters": 5, "device": "cpu", "versions": {},
+        "status": "done",
+        "test_accuracy": accuracy,
+        "validation_accuracy": accuracy,
+        "network": run.id,
+        "classes": 10,
+        "parameters": 5,
+        "device": "cpu",
+        "versions": {},
         "sites": [{"palette": ["relu"], "sizes": [3], "redraws": False}],
     }
     history = b"epoch,lr,loss,validation_accuracy\n1,1,1,1\n"
@@ -90,8 +96,10 @@ def test_verdicts_follow_the_adjusted_p_value_and_bold_never_crowns_noise(folder
     stored = [put(folder, run, accuracies[run.experiment.scheme.name][run.seed]) for run in runs]
     summary = tables(folder, stored).set_index("scheme")
     assert summary.verdict.to_dict() == {
-        "relu": "baseline", "abs": "better",
-        "tanh": "worse", "selu": "not distinguishable",
+        "relu": "baseline",
+        "abs": "better",
+        "tanh": "worse",
+        "selu": "not distinguishable",
     }
     assert summary.delta["abs"] == 2.05
     assert (folder / "table.md").read_text().count("**") == 2
@@ -198,7 +206,8 @@ def test_names_stay_text(folder):
         in Path("table.tex").read_text()
     )
     if shutil.which("pdflatex"):
-        paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+        paper = r"\documentclass{article}\usepackage{booktabs}"
+        paper += r"\begin{document}\input{table}\end{document}"
         subprocess.run(["pdflatex", "-halt-on-error", paper], check=True, capture_output=True)
 
 
@@ -220,6 +229,6 @@ def test_stores_merge_and_a_run_found_twice_counts_once(multiact, folder):
 
 
 def test_a_store_of_a_later_format_is_left_alone(multiact, folder):
-    put(folder / "outputs", runs_of()[0], 60, format=2)
+    Store(folder / "outputs").put(runs_of()[0], {"format": 2}, {})
     finished = multiact()
     assert (finished.status, "upgrade multiact" in finished.err) == (2, True)

@@ -15,7 +15,7 @@ from hydra_plugins._multiact import Grids, Packed, Slurm
 from multiact.config.launchers import train_job
 from multiact.config.overrides import as_hydra_needs
 from multiact.config.schema import register_schema
-from multiact.config.source import YamlSource
+from multiact.config.source import FileConfigSource
 from multiact.errors import InputError, unknown
 from multiact.shipped import CONF
 
@@ -24,7 +24,7 @@ def run() -> None:
     register_schema()
     for plugin in (Grids, Packed, Slurm):
         Plugins.instance().register(plugin)
-    SourcesRegistry.instance().types["file"] = YamlSource
+    SourcesRegistry.instance().types["file"] = FileConfigSource
     Grids.command = shlex.join(["multiact", *sys.argv[1:]])
     sys.argv[1:] = _arguments(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself, and always exits with 1

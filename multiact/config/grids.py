@@ -68,10 +68,10 @@ def _grid(composer: Composer, entries: Mapping[str, Any]) -> Grid:
 
 
 def _overridden(grids: list[Grid], typed: Grid) -> Iterator[Grid]:
-    """A typed value replaces a grid's own. One that some grid lists stays with those that do."""
+    """Typed values replace a grid's own. A group option that grids list stays with those grids."""
     for grid in grids:
         narrowed = grid | typed
-        for key in typed.keys() & grid.keys() if len(grids) > 1 else ():
+        for key in typed.keys() & grid.keys() & schema.PARTS.keys():
             elsewhere = {repr(value) for other in grids for value in other.get(key, [])}
             elsewhere -= set(map(repr, grid[key]))
             narrowed[key] = [value for value in typed[key] if repr(value) not in elsewhere]

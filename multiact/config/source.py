@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.core_plugins import file_config_source
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
@@ -17,8 +17,11 @@ from multiact.shipped import CONF, SWEEPS
 _NOT_DECIMAL = re.compile(r"[-+]?(0[0-9_]+|[0-9]+(:[0-5]?[0-9])+)")
 
 
-class YamlSource(FileConfigSource):
-    """Replaces Hydra's source of files. A folder `sweeps` serves as the group `sweep`."""
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Replaces Hydra's source of files. A folder `sweeps` serves as the group `sweep`.
+
+    It keeps the name, by which Hydra's registry recognises it in a launcher's subprocess.
+    """
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(self._located(config_path)))

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from multiact.engines.autograd_backend import AutogradBackend
 from multiact.engines.network import Network, Stage
-from multiact.kernels import activations, optimizers, pooling
+from multiact.kernels import activations, bfloat16, optimizers, pooling
 from multiact.kernels.layout import Array, aligned_zeros, from_lanes, to_lanes
-from multiact.kernels.linear import Call, Linear
+from multiact.kernels.linear import Linear
+from multiact.kernels.threads import Call
 from multiact.kernels.vectors import LANES
 from multiact.nn.activation import MultiActivation
 from multiact.nn.models import Shape
@@ -45,8 +46,11 @@ class Buffer:
 
 
 class KernelBackend:
-    def __init__(self, network: Network, batch_size: int, shared_inputs: bool) -> None:
-        self.network, self.batch_size = network, batch_size
+    def __init__(
+        self, network: Network, batch_size: int, shared_inputs: bool, may_round: bool = False
+    ) -> None:
+        """`may_round` allows bfloat16 operands wherever they are faster."""
+        self.network, self.batch_size, self.may_round = network, batch_size, may_round
         self.weights, self.gradients = network.weights.numpy(), network.gradients.numpy()
         self.forward_calls: list[Call] = []
         self.backward_calls: list[Call] = []
@@ -105,7 +109,12 @@ class KernelBackend:
             if dx:
                 target, inside = self._padded(dx, margin)
                 unpad = [partial(np.copyto, dx.array, inside)]
-        layer = Linear(
+        rounds = (
+            self.may_round
+            and isinstance(module, nn.Linear)
+            and bfloat16.pays_off(*module.weight.shape)
+        )
+        layer = (bfloat16.PairedDense if rounds else Linear)(
             source, y.array, stage.offsets["weight"], stage.offsets["bias"], size, stride
         )
         self.forward_calls += layer.forward(self.weights)

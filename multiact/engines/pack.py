@@ -34,14 +34,15 @@ class PackEngine:
         self.batch_size = min(self.trainings[0].batch_size, len(data.train))
         models = [cast(nn.Sequential, build_model(r, data.shape, len(data.classes))) for r in runs]
         self.network = network = Network(models, data.shape, like=data.scale)
-        on_gpu = data.device.type == "cuda"
+        on_gpu, precision = data.device.type == "cuda", runs[0].experiment.precision
         self.backend: KernelBackend | AutogradBackend
         if not on_gpu if kernels is None else kernels:
-            self.backend = KernelBackend(network, self.batch_size, len(set(self.seeds)) == 1)
+            shared, may_round = len(set(self.seeds)) == 1, precision == "bfloat16"
+            self.backend = KernelBackend(network, self.batch_size, shared, may_round)
             self.autocast: Any = nullcontext()
         else:
             self.backend = AutogradBackend(network, network.stages)
-            self.autocast = mixed_precision(runs[0].experiment.precision, data.device)
+            self.autocast = mixed_precision(precision, data.device)
         self.moments = data.scale.new_zeros(moments_kept(self.trainings[0]), *network.weights.shape)
         self.losses: list[Tensor] = []
         self.matrices = [

@@ -21,7 +21,9 @@ def kernel(function: Function) -> Function:
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
     try:
         # Kernels allocate nothing, and without the runtime they skip all reference counting.
-        return cast(Function, numba.njit(cache=True, error_model="numpy", _nrt=False)(function))
+        return cast(
+            Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+        )
     finally:
         numba.config.CACHE_DIR = usual
 

@@ -4,7 +4,6 @@ Activations are [members, groups, channels, height, width, 16 lanes]. A dense la
 convolution of a 1×1 image.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -13,12 +12,11 @@ import numpy as np
 from multiact.kernels import products
 from multiact.kernels.compiling import kernel
 from multiact.kernels.layout import Array, aligned_zeros, from_lanes
+from multiact.kernels.threads import Call, threads_for, together
 from multiact.kernels.vectors import LANES, load, total, zeros
 
-Call = Callable[[], object]
 
-
-def _offsets(*axes: tuple[int, int]) -> Array:
+def offsets(*axes: tuple[int, int]) -> Array:
     """Every offset of a grid given as (length, stride) per axis, in row-major order."""
     return np.ravel(reduce(np.add.outer, [np.arange(n) * stride for n, stride in axes]))
 
@@ -38,13 +36,13 @@ class Linear:
         _, groups, channels, height, width, _ = self.x.shape
         _, _, filters, rows, columns, _ = self.y.shape
         line, plane = width * LANES, height * width * LANES
-        self.taps = _offsets((channels, plane), (self.size, line), (self.size, LANES))
-        self.windows = _offsets(
+        self.taps = offsets((channels, plane), (self.size, line), (self.size, LANES))
+        self.windows = offsets(
             (groups, channels * plane), (rows, self.stride * line), (columns, self.stride * LANES)
         )
-        self.planes = _offsets((filters, rows * columns * LANES))
-        self.pixels = _offsets((groups, filters * rows * columns * LANES), (rows * columns, LANES))
-        self.filters = self.weight_at + _offsets((filters, len(self.taps)))
+        self.planes = offsets((filters, rows * columns * LANES))
+        self.pixels = offsets((groups, filters * rows * columns * LANES), (rows * columns, LANES))
+        self.filters = self.weight_at + offsets((filters, len(self.taps)))
         self.entries = np.arange(len(self.taps))
 
     def forward(self, weights: Array) -> list[Call]:
@@ -61,17 +59,24 @@ class Linear:
 
     def input_gradient(self, dx: Array, dy: Array, weights: Array) -> list[Call]:
         # Each pixel scatters into its window. Gathering instead would multiply many padded zeros.
-        scatters = self.size > 1 or self.stride > 1
-        call = products.bind(
+        bind = partial(
+            products.bind,
             dx,
             weights,
             dy,
             rows=(self.taps, self.entries),
-            columns=(self.windows, self.pixels),
             terms=(self.filters, self.planes),
-            add=scatters,
         )
-        return [partial(dx.fill, 0), call] if scatters else [call]
+        if self.size == self.stride == 1:
+            return [bind(columns=(self.windows, self.pixels))]
+        # Windows overlap, so threads must take whole groups of samples.
+        by_group = np.stack([self.windows, self.pixels]).reshape(2, dy.shape[1], -1)
+        threads = min(dy.shape[1], threads_for(dy.size * len(self.taps)))
+        calls = [
+            bind(columns=(windows.ravel(), pixels.ravel()), add=True, threads=1)
+            for windows, pixels in np.array_split(by_group, threads, axis=1)
+        ]
+        return [partial(dx.fill, 0), together(calls)]
 
     def weight_gradient(self, gradients: Array, dy: Array, samples: int) -> list[Call]:
         bias = partial(_bias_gradient, gradients, self.bias_at, dy.reshape(*dy.shape[:3], -1))
@@ -84,7 +89,7 @@ class Linear:
             rows=(self.filters, self.planes),
             columns=(self.entries, self.taps),
             terms=(self.pixels, self.windows),
-            sum_lanes=True,
+            mode=products.LANE_SUM,
             block=256,
         )
         return [call, bias]
@@ -94,19 +99,28 @@ class Linear:
         members, groups, inputs = self.x.shape[:3]
         pitch = (-(-inputs // LANES) | 1) * LANES  # an odd number of cache lines spreads the rows
         batch = aligned_zeros((members, groups * LANES, pitch), self.x.dtype)
+        transpose = partial(from_lanes, batch, self.x.reshape(members, groups, inputs, LANES))
+        return [transpose, *self._outer_product(gradients, dy, batch, samples)]
+
+    def _outer_product(self, gradients: Array, dy: Array, batch: Array, samples: int) -> list[Call]:
+        return [self._bind_outer_product(gradients, dy, batch, samples, products.SPREAD)]
+
+    def _bind_outer_product(
+        self, gradients: Array, dy: Array, batch: Array, samples: int, mode: int
+    ) -> Call:
         # The last vector overlaps its neighbour, and writes the same values again.
-        starts = np.minimum(np.arange(0, inputs, LANES), inputs - LANES)
+        starts = np.minimum(np.arange(0, len(self.taps), LANES), len(self.taps) - LANES)
         lanes = np.add.outer(self.pixels, np.arange(LANES)).ravel()[:samples]
-        call = products.bind(
+        return products.bind(
             gradients,
             dy,
             batch,
             rows=(self.filters, self.planes),
             columns=(starts, starts),
-            terms=(lanes, _offsets((samples, pitch))),
+            terms=(lanes, offsets((samples, batch.shape[2]))),
+            mode=mode,
             block=samples,  # one block, or the overlap would be added twice
         )
-        return [partial(from_lanes, batch, self.x.reshape(members, groups, inputs, LANES)), call]
 
 
 @kernel

@@ -4,13 +4,13 @@
 
 Each index is an offset into a flat array, and offsets add up. With the right tables this is a dense
 layer or a convolution, forward or backward, with no copy of the operands. `right` is always read 16
-lanes at a time. Usually `left` holds numbers and `out` vectors; with `sum_lanes`, `left` holds
-vectors too and `out` gets the sum over the lanes.
+lanes at a time; the mode says how `left` is read and `out` written.
 """
 
 import itertools
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,16 @@ from numba.core import cgutils
 from multiact.kernels import vectors
 from multiact.kernels.compiling import cpu_has, intrinsic, kernel
 from multiact.kernels.layout import Array
+from multiact.kernels.threads import Call, threads_for, together
 
 # A tile's sums must stay in registers: there are 32 of 16 lanes with AVX-512, and else about 8.
 _TALLEST, _WIDEST = 6, 4 if cpu_has("avx512f") else 1
 _TILE_SHAPES = list(itertools.product(range(1, _TALLEST + 1), range(1, _WIDEST + 1)))
 NO_BIAS = -1
+
+SPREAD = 0  # `left` holds numbers, and `out` gets vectors
+PAIRED = 1  # the same, with two bfloat16 in each word of `left` and `right`
+LANE_SUM = 2  # `left` holds vectors, and `out` gets the sum over the lanes
 
 
 def bind(
@@ -38,9 +43,10 @@ def bind(
     terms: tuple[Array, Array],
     bias: Array | int = NO_BIAS,
     add: bool = False,
-    sum_lanes: bool = False,
+    mode: int = SPREAD,
     block: int = 1024,
-) -> Callable[[], None]:
+    threads: int | None = None,
+) -> Call:
     """A product over fixed buffers, each with a leading axis of members (`right` may have one).
 
     `rows` are offsets into (out, left), `columns` into (out, right) and `terms` into (left, right).
@@ -53,7 +59,11 @@ def bind(
     ]
     tiles = _tiles(len(rows[0]), len(columns[0]))
     flat = [array.reshape(len(array), -1) for array in (out, left, right)]
-    return partial(_KERNELS[sum_lanes], *flat, *tables, tiles, block, add)
+    work = len(out) * vectors.LANES * prod(map(len, tables))
+    shares = np.array_split(tiles, threads or threads_for(work))
+    return together(
+        [partial(_KERNELS[mode], *flat, *tables, share, block, add) for share in shares]
+    )
 
 
 def _tiles(rows: int, columns: int) -> Array:
@@ -70,7 +80,7 @@ def _even_cuts(length: int, longest: int) -> tuple[Array, Array]:
     return edges[:-1], np.diff(edges)
 
 
-def _emit_tile(builder: Any, shape: tuple[int, int], sum_lanes: bool, operands: list[Any]) -> None:
+def _emit_tile(builder: Any, shape: tuple[int, int], mode: int, operands: list[Any]) -> None:
     out, left, right, rows, columns, terms, term_count, add, first_block = operands
     height, width = shape
     zero = ir.VectorType(out.type.pointee, vectors.LANES)(None)
@@ -92,6 +102,9 @@ def _emit_tile(builder: Any, shape: tuple[int, int], sum_lanes: bool, operands: 
             bias = builder.load(at(left, entry(rows, 3 * r + 2)))
             builder.store(vectors.emit_splat(builder, bias), slot)
 
+    multiply_add = partial(vectors.emit_call, builder, "fmuladd")
+    if mode == PAIRED:
+        multiply_add = partial(vectors.emit_paired_multiply_add, builder)
     lefts = [at(left, entry(rows, 3 * r + 1)) for r in range(height)]
     rights = [at(right, entry(columns, 2 * c + 1)) for c in range(width)]
     with cgutils.for_range(builder, term_count) as loop:
@@ -99,14 +112,12 @@ def _emit_tile(builder: Any, shape: tuple[int, int], sum_lanes: bool, operands: 
         left_offset, right_offset = entry(term, 0), entry(term, 1)
         loaded = [vectors.emit_load(builder, at(column, right_offset)) for column in rights]
         for r, row in enumerate(lefts):
-            if sum_lanes:
+            if mode == LANE_SUM:
                 factor = vectors.emit_load(builder, at(row, left_offset))
             else:
                 factor = vectors.emit_splat(builder, builder.load(at(row, left_offset)))
             for c, vector in enumerate(loaded):
-                so_far = builder.load(sums[r, c])
-                grown = vectors.emit_call(builder, "fmuladd", factor, vector, so_far)
-                builder.store(grown, sums[r, c])
+                builder.store(multiply_add(factor, vector, builder.load(sums[r, c])), sums[r, c])
 
     out_rows = [at(out, entry(rows, 3 * r)) for r in range(height)]
     out_columns = [entry(columns, 2 * c) for c in range(width)]
@@ -115,7 +126,7 @@ def _emit_tile(builder: Any, shape: tuple[int, int], sum_lanes: bool, operands: 
             with branch:
                 for (r, c), slot in sums.items():
                     target, value = at(out_rows[r], out_columns[c]), builder.load(slot)
-                    if sum_lanes:
+                    if mode == LANE_SUM:
                         value = vectors.emit_total(builder, value)
                     target = builder.bitcast(target, value.type.as_pointer())
                     if adding:
@@ -124,9 +135,9 @@ def _emit_tile(builder: Any, shape: tuple[int, int], sum_lanes: bool, operands: 
 
 
 @intrinsic
-def _tile(_: Any, sum_lanes: Any, arrays: Any, shape: Any, count: Any, add: Any, first: Any) -> Any:
+def _tile(_: Any, mode: Any, arrays: Any, shape: Any, count: Any, add: Any, first: Any) -> Any:
     """One tile of the product, with unrolled code for each shape."""
-    if not isinstance(sum_lanes, types.Literal):
+    if not isinstance(mode, types.Literal):
         return None  # Numba asks again with the constant
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -140,15 +151,15 @@ def _tile(_: Any, sum_lanes: Any, arrays: Any, shape: Any, count: Any, add: Any,
             block = builder.append_basic_block()
             switch.add_case(index, block)
             builder.position_at_end(block)
-            _emit_tile(builder, tile_shape, sum_lanes.literal_value, [*pointers, *values[3:]])
+            _emit_tile(builder, tile_shape, mode.literal_value, [*pointers, *values[3:]])
             builder.branch(done)
         builder.position_at_end(done)
 
     flag = types.boolean
-    return types.void(sum_lanes, arrays, types.intp, types.intp, flag, flag), generate
+    return types.void(mode, arrays, types.intp, types.intp, flag, flag), generate
 
 
-def _product_kernel(sum_lanes: bool) -> Callable[..., None]:
+def _product_kernel(mode: int) -> Callable[..., None]:
     def product(
         out: Array,
         left: Array,
@@ -167,10 +178,10 @@ def _product_kernel(sum_lanes: bool) -> Callable[..., None]:
                 for index in range(len(tiles)):
                     tables = rows[tiles[index, 0]], columns[tiles[index, 1]], terms[first]
                     shape = tiles[index, 2]
-                    _tile(sum_lanes, mine + tables, shape, count, add or first > 0, first == 0)
+                    _tile(mode, mine + tables, shape, count, add or first > 0, first == 0)
 
-    product.__qualname__ += f"_{sum_lanes}"  # Numba names its cache files and symbols by this
+    product.__qualname__ += f"_{mode}"  # Numba names its cache files and symbols by this
     return kernel(product)
 
 
-_KERNELS = {sum_lanes: _product_kernel(sum_lanes) for sum_lanes in (False, True)}
+_KERNELS = {mode: _product_kernel(mode) for mode in (SPREAD, PAIRED, LANE_SUM)}

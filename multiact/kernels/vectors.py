@@ -61,6 +61,15 @@ def emit_call(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
+def emit_paired_multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """Each lane of `a` and `b` holds two bfloat16; both products are added to `total`."""
+    words = ir.VectorType(INT, LANES)
+    signature = ir.FunctionType(total.type, [total.type, words, words])
+    name = "llvm.x86.avx512bf16.dpbf16ps.512"
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, [total, builder.bitcast(a, words), builder.bitcast(b, words)])
+
+
 def emit_total(builder: Any, vector: Any) -> Any:
     while (half := vector.type.count // 2) >= 1:
         low = emit_shuffle(builder, vector, vector, list(range(half)))

@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 _MOST_MEMBERS = 128
 # On the CPU a pack saves overhead only while its working set stays in the cache.
 _PACK_BYTES = {"cpu": 4 * 2**20, "cuda": 8 * 2**30}
-# Kernels use one core. From this size of step, PyTorch on several does better.
-_MULTIPLICATIONS_FOR_THREADS = 10**9
+# A step with fewer multiplications than this is only slowed down by threads.
+_WORTH_THREADS = 40_000_000
 
 
 @dataclass
@@ -41,6 +41,7 @@ class _Group:
     engine: str
     cost: float
     member_bytes: int
+    is_heavy: bool
     networks: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -66,21 +67,22 @@ def plan(
     cores = joblib.cpu_count() if devices is None else 1
     devices = devices or local_devices(options)
     kind = torch.device(devices[0]).type
-    threads = max(1, cores // min(len(devices), len(runs)))
+    spare = max(1, cores // min(len(devices), len(runs)))
     packs = []
     for alike in grouped(runs, lambda run: run.experiment.dataset):
         if any(run.id in pending for run in alike):
-            groups = _groups(alike, options, threads if kind == "cpu" else 1)
+            groups = _groups(alike, options)
             # Enough packs to keep every worker busy.
             fair_share = -(-sum(len(group.networks) for group in groups) // len(devices))
             for group in sorted(groups, key=lambda group: -group.cost):
+                threads = spare if group.is_heavy else 1
                 size = min(_MOST_MEMBERS, fair_share, _PACK_BYTES[kind] // group.member_bytes)
                 for members in _cut(group, max(1, size) if group.engine == "pack" else 1):
                     packs.append(Pack(members, group.engine, group.cost, threads).keeping(pending))
     return Plan([pack for pack in packs if pack.members], devices)
 
 
-def _groups(runs: Sequence[Run], options: Options, threads: int) -> list[_Group]:
+def _groups(runs: Sequence[Run], options: Options) -> list[_Group]:
     groups: dict[Hashable, _Group] = {}
     profiles: dict[str, Profile] = {}
     notes: dict[str | None, None] = {}
@@ -91,7 +93,7 @@ def _groups(runs: Sequence[Run], options: Options, threads: int) -> list[_Group]
         model = experiment.digest_without("training")
         profile = profiles[model] = profiles.get(model) or preflight.profile(seeds[0], data)
         batch = min(training.batch_size, len(data.train))
-        engine, reason = _engine(experiment, options, profile.multiplications * batch, threads)
+        engine, reason = _engine(experiment, options)
         notes |= dict.fromkeys((data.note, reason))
         seconds_per_sample = 3e-11 * profile.multiplications + 1e-6
         group = groups.setdefault(
@@ -100,6 +102,7 @@ def _groups(runs: Sequence[Run], options: Options, threads: int) -> list[_Group]
                 engine,
                 cost=expected_epochs(training) * len(data.train) * seconds_per_sample,
                 member_bytes=4 * (4 * profile.parameters + 2 * batch * profile.activations),
+                is_heavy=profile.multiplications * batch > _WORTH_THREADS,
             ),
         )
         for run, network in zip(seeds, _network_ids(seeds, profile), strict=True):
@@ -109,9 +112,7 @@ def _groups(runs: Sequence[Run], options: Options, threads: int) -> list[_Group]
     return list(groups.values())
 
 
-def _engine(
-    experiment: Experiment, options: Options, step_multiplications: int, threads: int
-) -> tuple[str, str | None]:
+def _engine(experiment: Experiment, options: Options) -> tuple[str, str | None]:
     """The engine, and what to tell the user if it is not the pack."""
     if options.engine == "single":
         return "single", None
@@ -119,12 +120,6 @@ def _engine(
         reason = f"{experiment.architecture.name} is not a layer list"
     elif foreign := _foreign_activations(experiment):
         reason = f"{min(foreign)} may have parameters, or mix its units"
-    elif (
-        options.engine == "auto"
-        and threads > 1
-        and (step_multiplications > _MULTIPLICATIONS_FOR_THREADS // threads)
-    ):
-        return "single", f"Using engine=single, which gives each large run {threads} cores"
     else:
         return "pack", None
     if options.engine == "pack":

@@ -1,15 +1,16 @@
 """Trying each experiment before anything trains, and measuring what planning needs to know."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from math import prod
 
 import torch
 from torch import nn
 
 from multiact.data.resident import Data
 from multiact.errors import InputError
-from multiact.nn.models import build_model, shape_after, sites_of
+from multiact.nn.models import build_model, sites_of
 from multiact.nn.rules import SiteRule
 from multiact.spec.run import Experiment, Run
 
@@ -39,7 +40,7 @@ def profile(run: Run, data: Data) -> Profile:
     subject = f"{architecture.target or architecture.name} on {dataset.path or dataset.name}"
     try:
         model = build_model(run, data.shape, len(data.classes)).to(data.scale.dtype).eval()
-        with torch.no_grad():
+        with torch.no_grad(), _counting(model) as counts:
             output = model(data.scaled(data.train.inputs[:2]))
     except Exception as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -48,15 +49,25 @@ def profile(run: Run, data: Data) -> Profile:
         got = tuple(output.shape[1:]) if isinstance(output, torch.Tensor) else type(output).__name__
         raise InputError(f"{subject}: the output size is {got}, for {len(data.classes)} classes")
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    rules = [site.rule for site in sites_of(model)]
-    if architecture.target:
-        return Profile(rules, parameters, activations=0, multiplications=parameters)
     if not parameters:
         raise InputError(f"{subject}: there is no layer with weights to train")
-    shape, activations, multiplications = data.shape, 0, 0
-    for layer in model.children():
-        shape = shape_after(layer, shape)
-        activations += prod(shape)
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            multiplications += layer.weight.numel() * prod(shape[1:])
-    return Profile(rules, parameters, activations, multiplications)
+    rules = [site.rule for site in sites_of(model)]
+    return Profile(
+        rules, parameters, counts["activations"], counts["multiplications"] or parameters
+    )
+
+
+@contextmanager
+def _counting(model: nn.Module) -> Iterator[Counter[str]]:
+    counts: Counter[str] = Counter()
+
+    def count(layer: nn.Module, _: object, output: object) -> None:
+        size = output.shape[1:].numel() if isinstance(output, torch.Tensor) else 0
+        counts["activations"] += size
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            counts["multiplications"] += size * layer.weight[0].numel()
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_hook(count))
+        yield counts

@@ -1,0 +1,56 @@
+"""What the peers share: reading their jobs, and reporting accuracy and the time in each phase.
+
+A job is a dict: `layers` (kind and settings), initial `weights`, the batch `order`, for each site
+its palette and block sizes by pass, and the recipe. So every contender does the very same sums.
+"""
+
+import json
+import pickle
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+
+def read_task(path):
+    return pickle.loads(Path(path).read_bytes())
+
+
+def torchvision_arrays(task):
+    """The whole data set, loaded as a PyTorch user loads it, and then cut to the slice."""
+    from torchvision import datasets
+
+    arrays = []
+    for train, count in [(True, task["train_samples"]), (False, task["test_samples"])]:
+        split = getattr(datasets, task["torchvision"])(task["data_dir"], train=train)
+        arrays += [np.asarray(split.data)[:count], np.asarray(split.targets)[:count]]
+    return arrays
+
+
+def prepared(images, task):
+    """Channels last, padded and scaled."""
+    images = images.reshape(*images.shape[:3], -1).astype(np.float32)
+    margin = task["margin"]
+    images = np.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+    return images if task["raw"] else images / np.float32(127.5) - 1
+
+
+def codes(site, table):
+    """[passes, units] of positions in the palette."""
+    sizes = site[table]
+    return np.stack([np.repeat(np.arange(len(row), dtype=np.int8), row) for row in sizes])
+
+
+class Report:
+    def __init__(self):
+        self.seconds, self.accuracies = {"train": 0.0, "evaluate": 0.0}, {}
+
+    @contextmanager
+    def timing(self, phase):
+        start = time.perf_counter()
+        yield
+        self.seconds[phase] += time.perf_counter() - start
+
+    def print(self):
+        print("REPORT", json.dumps(vars(self)), flush=True)
