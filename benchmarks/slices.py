@@ -37,9 +37,14 @@ def sliced(source, overrides, samples, data_dir, device, scratch):
             "test_accuracy"
         ]
     task = {
-        "torchvision": CLASS_NAMES[source], "data_dir": str(data_dir), "npz": str(npz),
-        "train_samples": samples, "test_samples": TEST_SAMPLES, "device": device,
-        "margin": (side - x.shape[1]) // 2, "raw": architecture.scaling == "raw",
+        "torchvision": CLASS_NAMES[source],
+        "data_dir": str(data_dir),
+        "npz": str(npz),
+        "train_samples": samples,
+        "test_samples": TEST_SAMPLES,
+        "device": device,
+        "margin": (side - x.shape[1]) // 2,
+        "raw": architecture.scaling == "raw",
         "jobs": sorted(jobs, key=lambda job: job["name"]),
     }
     return task, accuracies

@@ -1,7 +1,8 @@
-# Berngardt's LeNets on MNIST.
+# Berngardt's LeNets on MNIST. A run takes minutes of one core; on a GPU, add seed='range(20)'.
 grid:
   dataset: mnist
-  architecture: [lenet, lenet_small, lenet_tiny, lenet_conv120]
   scheme: [tanh, relu, selu, abs]
   training: ladder
-  seed: range(3)
+grids:
+  - {architecture: [lenet, lenet_conv120], seed: range(3)}
+  - {architecture: [lenet_small, lenet_tiny], seed: 0}

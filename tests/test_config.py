@@ -41,7 +41,7 @@ def test_every_sweep_has_its_size():
         "demo": 35,
         "paper": 450,
         "paper_tuned": 675,
-        "absolute": 48,
+        "absolute": 32,
         "flags": 600,
         "depth": 300,
         "abs_mixtures": 60,

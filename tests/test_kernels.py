@@ -127,7 +127,7 @@ def test_dense_in_bfloat16(widths, count):
 
 
 def test_threads_share_out_each_product(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(threads, "_threads", 3)
     monkeypatch.setattr(threads, "_MULTIPLICATIONS_PER_THREAD", 1)
 
     def layers():

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from importlib import import_module
+from threading import Thread
 from typing import Any, cast
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -76,6 +78,8 @@ class GridSweeper(Sweeper):
 
     def _train(self, expansion: Expansion, pending: set[str]) -> dict[str, str]:
         if isinstance(self.trainer, PackedLauncher):
+            # This process only waits from here on, so it can load what the tables will need.
+            Thread(target=_import_results).start()
             return self.trainer.train(expansion.runs, pending, expansion.options)
         from multiact.launch.planning import plan
 
@@ -110,6 +114,11 @@ class GridSweeper(Sweeper):
             return datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
         # A trial must never replace the tables of the full sweep.
         return f"{name}-{digest(expansion.changes)[:6]}" if expansion.changes else str(name)
+
+
+def _import_results() -> None:
+    for module in ("outputs", "report"):
+        import_module(f"multiact.results.{module}")
 
 
 def _list(expansion: Expansion, inventory: Inventory) -> None:

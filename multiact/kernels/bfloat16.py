@@ -75,7 +75,7 @@ def _half(count: int) -> int:
 
 
 def _paired(source: Array, half: int) -> tuple[Array, Call]:
-    """A buffer for [members, rows, n] with its rows folded at `half`, and the call that fills it."""
+    """A buffer for [members, rows, n] with each row folded at `half`, and the call to fill it."""
     words = aligned_zeros((*source.shape[:2], half), np.float32)
     members = list(zip(words.view(np.uint32), source.view(np.uint32), strict=True))
     return words, lambda: [_fold(target, bits) for target, bits in members]

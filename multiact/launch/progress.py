@@ -24,8 +24,10 @@ class Progress:
         self.started = self.logged = time.monotonic()
         devices = Counter(plan.devices[: len(plan.packs)])
         where = ", ".join(f"{count} × {device}" for device, count in devices.items())
-        counts = f"{self.run_count:,} runs ({len(self.twins):,} distinct networks)"
-        log.info("Training %s in %s packs on %s", counts, f"{len(plan.packs):,}", where)
+        runs = _counted(self.run_count, "run")
+        if len(self.twins) < self.run_count:
+            runs += f" ({_counted(len(self.twins), 'distinct network')})"
+        log.info("Training %s in %s on %s", runs, _counted(len(plan.packs), "pack"), where)
         self.bar = tqdm(total=1, disable=None, leave=False, bar_format="{bar} {desc}")
 
     def __enter__(self) -> Self:
@@ -62,3 +64,7 @@ class Progress:
     def _advance(self, network: str, fraction: float) -> None:
         self.done += self.costs[network] * (fraction - self.fractions.get(network, 0))
         self.fractions[network] = fraction
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

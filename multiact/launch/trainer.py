@@ -15,6 +15,7 @@ from multiact.engines.single import SingleEngine
 from multiact.errors import StoreError
 from multiact.fingerprints import check_unchanged
 from multiact.grouping import grouped
+from multiact.kernels.threads import set_threads
 from multiact.launch import records
 from multiact.launch.packs import Ended, Pack, Progressed, Twins, record_failure
 from multiact.runs.checkpoints import Checkpoints
@@ -46,7 +47,8 @@ class Trainer:
 
     def train(self, pack: Pack, wait: bool = True) -> bool:
         """False if another sweep is training one of its runs, and we would not `wait`."""
-        torch.set_num_threads(pack.threads)
+        torch.set_num_threads(pack.threads if pack.engine == "single" else 1)
+        set_threads(pack.threads)
         torch.set_flush_denormal(True)  # dead units fill Adam with numbers that slow some CPUs
         if self.device != "cpu":
             torch.cuda.set_device(self.device)

@@ -1,5 +1,6 @@
 """Worker processes. The parent imports no torch: it asks a worker to plan, then hands out packs."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -22,6 +23,8 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
     "OPENBLAS_NUM_THREADS": "1",
+    # On a busy machine, threads that spin for long starve the very thread that they wait for.
+    "GOMP_SPINCOUNT": "20000",
 }
 
 
@@ -81,8 +84,12 @@ def _serve(connection: Connection, options: Options) -> None:
     logger.setLevel(logging.INFO)
     logger.addHandler(QueueHandler(SimpleNamespace(put_nowait=connection.send)))
 
+    gc.disable()  # importing makes a million objects and no garbage
     from multiact.launch.planning import plan
     from multiact.launch.trainer import Trainer
+
+    gc.freeze()
+    gc.enable()
 
     with suppress(KeyboardInterrupt, EOFError, ConnectionError):
         while not stop.is_set():
