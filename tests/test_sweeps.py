@@ -17,7 +17,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from conftest import TINY, options_for, runs_of, start, timeless, train_here
+from conftest import TINY, options_for, runs_of, start, timeless, train_here, wait_for
 
 from multiact.engines.pack import PackEngine
 from multiact.errors import InputError, StoreError
@@ -30,13 +30,6 @@ GRID = ("dataset=cross", "scheme=relu,abs", "training.epochs=3", "device=cpu")
 
 def written_at(folder):
     return {path.parent.name: path.stat().st_mtime_ns for path in folder.glob("runs/*/result.json")}
-
-
-def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_sweep_stores_repeats_grows_and_heals(multiact, folder):

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test gpu-check slurm-check bench published
+
+demo: .venv/.with-base
+	$(BIN)/multiact -m sweep=demo
+
+test: .venv/.with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+gpu-check: .venv/.with-dev
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no GPU')"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.gpu
+
+slurm-check: .venv/.with-dev
+	scripts/with-slurm $(BIN)/pytest -m slurm
+
+bench: .venv/.with-dev .venv/.with-bench
+	$(BIN)/python -m benchmarks.versus
+	$(BIN)/python -m benchmarks.breadth
+	$(BIN)/python -m benchmarks.scale
+
+published: .venv/.with-base
+	BIN=$(BIN) scripts/publish
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	touch $@

@@ -1,0 +1,109 @@
+"""Shapes and settings that nothing was tuned for, as the time of a training step on one core."""
+
+import sys
+import time
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch.nn import functional
+from torchvision.models import resnet18
+
+from multiact import convert
+from multiact.config import application, sweeper
+from multiact.data.resident import data_for
+from multiact.engines.pack import PackEngine
+from multiact.engines.single import SingleEngine
+from multiact.nn.models import build_model
+from multiact.training.engine import Epoch
+
+
+def convolutions(channels, kernel, between=""):
+    block = f"{{conv:{{channels:{channels},kernel:{kernel},padding:same}}}},{between}site,{{max_pool:2}}"
+    return f"dataset=cifar10 architecture.layers=[{block},{block},flatten,{{dense:classes}}]"
+
+
+MNIST = "dataset=mnist scheme=once_triple"
+CASES = {
+    "mlp": MNIST,
+    "mlp, bfloat16": f"{MNIST} precision=bfloat16",
+    "mlp, batch 200, SGD": f"{MNIST} training=paper_mlp",
+    "mlp, batch 200, SGD, bfloat16": f"{MNIST} training=paper_mlp precision=bfloat16",
+    "mlp, 3 × 2048 wide": f"{MNIST} architecture.width=2048 architecture.depth=3",
+    "mlp, 16 × 50 wide": f"{MNIST} architecture.width=50 architecture.depth=16",
+    "mlp, batch 1": f"{MNIST} training.batch_size=1",
+    "mlp, batch 2048": f"{MNIST} training.batch_size=2048",
+    "mlp, GELU, Mish, sine": f"{MNIST} scheme.palette=[gelu,mish,sine]",
+    "cnn, batch 4": "dataset=cifar10 training.batch_size=4",
+    "cnn, batch 512, augmented": "dataset=cifar10 training.batch_size=512 training.flip=true training.crop=4",
+    "cnn, GELU": "dataset=cifar10 scheme=gelu",
+    "2 × conv 12, 7×7": convolutions(12, 7),
+    "2 × conv 32, 3×3, batch norm, dropout": convolutions(32, 3, "batch_norm,{dropout:0.1},"),
+    "2 × conv 128, 3×3": convolutions(128, 3) + " training.batch_size=64",
+}
+
+
+def seconds_of(*steps):
+    """The median time of each, taken in turns so that a noisy machine treats them alike."""
+    times, deadline = [], time.perf_counter() + 1.5
+    while len(times) < 4 or (time.perf_counter() < deadline and len(times) < 24):
+        marks = [time.perf_counter()]
+        for step in steps:
+            step(len(times))
+            marks.append(time.perf_counter())
+        times.append(np.diff(marks))
+    return np.median(times[1:], axis=0)
+
+
+def stepper(engine, overrides):
+    argv = ["multiact", *overrides.split(), "dry_run=true"]
+    with patch.object(sys, "argv", argv), patch.object(sweeper, "_list") as listed:
+        application.run()
+    expansion = listed.call_args.args[0]
+    (run,) = expansion.runs
+    data = data_for(run.experiment, expansion.options.data_dir, "cpu")
+    built = engine([run], data)
+    built.begin(Epoch(0, np.full((1, 24), 1e-3), np.zeros(1, int)))
+    return built
+
+
+def plain_step(model, x, y):
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+
+    def step(_):
+        batch = torch.randint(len(x), (min(128, len(x)),))
+        optimizer.zero_grad()
+        functional.cross_entropy(model(x[batch]), y[batch]).backward()
+        optimizer.step()
+
+    return step
+
+
+def main():
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    for name, overrides in CASES.items():
+        engines = [stepper(engine, overrides) for engine in (PackEngine, SingleEngine)]
+        pack, single = seconds_of(*(engine.train_step for engine in engines))
+        print(f"{name}: pack {pack * 1e3:.2f} ms, single {single / pack:.2f}× that", flush=True)
+
+    for overrides in ("dataset=mnist architecture.width=300", convolutions(12, 3)):
+        engine = stepper(SingleEngine, overrides)
+        data = engine.data
+        model = build_model(engine.run, data.shape, 10)
+        model = torch.nn.Sequential(*(torch.nn.ReLU() if hasattr(m, "rule") else m for m in model))
+        x = data.scaled(data.train.inputs[:10_000]).to(memory_format=torch.channels_last)
+        step = plain_step(model.to(memory_format=torch.channels_last), x, data.train.labels)
+        single, plain = seconds_of(engine.train_step, step)
+        print(f"single on {data.shape}: {single / plain:.2f}× the time of a plain loop")
+
+    model, x, y = resnet18(), torch.randn(16, 3, 64, 64), torch.zeros(16, dtype=int)
+    schemes = ("relu", "deterministic_half", "everytime_triple")
+    models = [model, *(convert(model, scheme, example_input=x) for scheme in schemes)]
+    original, *converted = seconds_of(*(plain_step(each, x, y) for each in models))
+    for scheme, seconds in zip(schemes, converted, strict=True):
+        print(f"ResNet-18 with {scheme}: {seconds / original:.2f}× the time of the original")
+
+
+if __name__ == "__main__":
+    main()

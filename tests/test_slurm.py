@@ -1,0 +1,52 @@
+"""Against a real cluster: `make slurm-check`."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+from conftest import start, timeless, wait_for
+
+pytestmark = pytest.mark.slurm
+SLURM = ("hydra/launcher=slurm", "hydra.launcher.gpu=false", "hydra.launcher.tasks=2")
+SWEEP = ("dataset=cross", "scheme=relu,abs", "seed=0,1", "name=t", "checkpoint_seconds=0.2")
+
+
+def queue():
+    return subprocess.check_output(["squeue", "-h", "-r", "-o", "%i"], text=True).split()
+
+
+def checkpoints(folder):
+    return list(folder.glob("outputs/checkpoints/*.pack"))
+
+
+@pytest.mark.parametrize("how", ["time_limit", "preemption"])
+def test_an_array_survives_a_requeue_and_gives_the_local_numbers(folder, how):
+    sweep = (*SWEEP, "training.epochs=1000")
+    process = start(*sweep, *SLURM)
+    wait_for(lambda: len(checkpoints(folder)) == 4)
+    first, _ = sorted(queue())
+    if how == "time_limit":  # the signal that Slurm sends shortly before it
+        subprocess.run(["scancel", "--signal=USR2", first], check=True)
+    else:
+        subprocess.run(["scontrol", "requeue", first], check=True)
+    _, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    log = next(folder.glob(f"outputs/slurm/{first}_*log.out")).read_text()
+    assert log.count("Starting with JobEnvironment") == 2
+    assert start(*sweep, "output_dir=local").wait() == 0
+    assert timeless("outputs/t/runs.csv").equals(timeless("local/t/runs.csv"))
+
+
+def test_ctrl_c_cancels_the_array(folder):
+    process = start(*SWEEP, *SLURM, "training.epochs=1000000")
+    wait_for(lambda: checkpoints(folder))
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(30) == 130
+    wait_for(lambda: not queue(), 30)
+
+
+def test_a_job_that_slurm_refuses_is_a_clear_error(folder):
+    process = start(*SWEEP, *SLURM, "hydra.launcher.partition=absent")
+    _, err = process.communicate(timeout=60)
+    assert (process.returncode, "invalid partition" in err.lower()) == (2, True), err
