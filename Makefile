@@ -22,7 +22,8 @@ slurm-check: .venv/.with-dev
 
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.versus
-	$(BIN)/python -m benchmarks.breadth
+	MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
+		$(BIN)/python -m benchmarks.breadth
 	$(BIN)/python -m benchmarks.scale
 
 published: .venv/.with-base

@@ -1,5 +1,6 @@
-"""Shapes and settings that nothing was tuned for, as the time of a training step on one core."""
+"""Shapes and settings that nothing was tuned for, as the time of a training step."""
 
+import logging
 import sys
 import time
 from unittest.mock import patch
@@ -14,12 +15,15 @@ from multiact.config import application, sweeper
 from multiact.data.resident import data_for
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
+from multiact.kernels.threads import set_threads
+from multiact.launch.planning import plan
 from multiact.nn.models import build_model
 from multiact.training.engine import Epoch
 
 
 def convolutions(channels, kernel, between=""):
-    block = f"{{conv:{{channels:{channels},kernel:{kernel},padding:same}}}},{between}site,{{max_pool:2}}"
+    convolution = f"{{conv:{{channels:{channels},kernel:{kernel},padding:same}}}}"
+    block = f"{convolution},{between}site,{{max_pool:2}}"
     return f"dataset=cifar10 architecture.layers=[{block},{block},flatten,{{dense:classes}}]"
 
 
@@ -35,17 +39,19 @@ CASES = {
     "mlp, batch 2048": f"{MNIST} training.batch_size=2048",
     "mlp, GELU, Mish, sine": f"{MNIST} scheme.palette=[gelu,mish,sine]",
     "cnn, batch 4": "dataset=cifar10 training.batch_size=4",
-    "cnn, batch 512, augmented": "dataset=cifar10 training.batch_size=512 training.flip=true training.crop=4",
+    "cnn, batch 512, cropped": "dataset=cifar10 training.batch_size=512 training.crop=4",
     "cnn, GELU": "dataset=cifar10 scheme=gelu",
+    "lenet, bfloat16": "dataset=mnist architecture=lenet precision=bfloat16",
+    "2 × conv 16, 3×3, batch norm, dropout": convolutions(16, 3, "batch_norm,{dropout:0.1},"),
+    "2 × conv 24, 3×3, bfloat16": convolutions(24, 3) + " precision=bfloat16",
     "2 × conv 12, 7×7": convolutions(12, 7),
-    "2 × conv 32, 3×3, batch norm, dropout": convolutions(32, 3, "batch_norm,{dropout:0.1},"),
     "2 × conv 128, 3×3": convolutions(128, 3) + " training.batch_size=64",
 }
 
 
-def seconds_of(*steps):
+def seconds_of(*steps, budget=1.0):
     """The median time of each, taken in turns so that a noisy machine treats them alike."""
-    times, deadline = [], time.perf_counter() + 1.5
+    times, deadline = [], time.perf_counter() + budget
     while len(times) < 4 or (time.perf_counter() < deadline and len(times) < 24):
         marks = [time.perf_counter()]
         for step in steps:
@@ -55,16 +61,32 @@ def seconds_of(*steps):
     return np.median(times[1:], axis=0)
 
 
-def stepper(engine, overrides):
-    argv = ["multiact", *overrides.split(), "dry_run=true"]
+def expanded(overrides):
+    argv = ["multiact", *overrides.split(), "dry_run=true", "device=cpu"]
     with patch.object(sys, "argv", argv), patch.object(sweeper, "_list") as listed:
         application.run()
-    expansion = listed.call_args.args[0]
-    (run,) = expansion.runs
-    data = data_for(run.experiment, expansion.options.data_dir, "cpu")
-    built = engine([run], data)
+    return listed.call_args.args[0]
+
+
+def stepper(engine, expansion):
+    data = data_for(expansion.runs[0].experiment, expansion.options.data_dir, "cpu")
+    built = engine(expansion.runs, data)
     built.begin(Epoch(0, np.full((1, 24), 1e-3), np.zeros(1, int)))
     return built
+
+
+def on_threads(count, step):
+    return lambda number: (torch.set_num_threads(count), step(number))
+
+
+def auto_against_single(expansion, pack):
+    if pack.engine == "single":
+        return "auto is single"
+    set_threads(pack.threads)
+    packed, plain = (stepper(each, expansion).train_step for each in (PackEngine, SingleEngine))
+    ours, single = seconds_of(on_threads(1, packed), on_threads(pack.threads, plain))
+    torch.set_num_threads(1)
+    return f"{ours * 1e3:.2f} ms, single {single / ours:.2f}× that"
 
 
 def plain_step(model, x, y):
@@ -82,13 +104,17 @@ def plain_step(model, x, y):
 def main():
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    logging.disable()
     for name, overrides in CASES.items():
-        engines = [stepper(engine, overrides) for engine in (PackEngine, SingleEngine)]
-        pack, single = seconds_of(*(engine.train_step for engine in engines))
-        print(f"{name}: pack {pack * 1e3:.2f} ms, single {single / pack:.2f}× that", flush=True)
+        expansion, found = expanded(overrides), {}
+        for devices in (["cpu"], None):  # as one run of many, and alone on the machine
+            (pack,) = plan(expansion.runs, {expansion.runs[0].id}, expansion.options, devices).packs
+            if pack.threads not in found:
+                found[pack.threads] = auto_against_single(expansion, pack)
+        print(name, *(f"{n} threads: {text}" for n, text in found.items()), sep="; ", flush=True)
 
     for overrides in ("dataset=mnist architecture.width=300", convolutions(12, 3)):
-        engine = stepper(SingleEngine, overrides)
+        engine = stepper(SingleEngine, expanded(overrides))
         data = engine.data
         model = build_model(engine.run, data.shape, 10)
         model = torch.nn.Sequential(*(torch.nn.ReLU() if hasattr(m, "rule") else m for m in model))
@@ -100,7 +126,7 @@ def main():
     model, x, y = resnet18(), torch.randn(16, 3, 64, 64), torch.zeros(16, dtype=int)
     schemes = ("relu", "deterministic_half", "everytime_triple")
     models = [model, *(convert(model, scheme, example_input=x) for scheme in schemes)]
-    original, *converted = seconds_of(*(plain_step(each, x, y) for each in models))
+    original, *converted = seconds_of(*(plain_step(each, x, y) for each in models), budget=15)
     for scheme, seconds in zip(schemes, converted, strict=True):
         print(f"ResNet-18 with {scheme}: {seconds / original:.2f}× the time of the original")
 

@@ -23,6 +23,7 @@ def sliced(source, overrides, samples, data_dir, device, scratch):
     test = {"x_test": test_x[:TEST_SAMPLES], "y_test": test_y[:TEST_SAMPLES]}
     np.savez(npz, x_train=x[:samples], y_train=y[:samples], **test)
     one_epoch = ("training.epochs=1", "training.protocol=fixed", "training.validation=0")
+    overrides = [each for each in overrides if not each.startswith("training.rungs")]
     data = ("dataset=npz", f"dataset.path={npz}", f"output_dir={store}", f"device={device}")
     timed(*overrides, *one_epoch, *data, "seed=0")
 

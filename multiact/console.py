@@ -6,6 +6,8 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
+from typing import cast
 
 from multiact.errors import InputError, RunFailed, StoreError
 
@@ -15,6 +17,7 @@ def as_command() -> Iterator[None]:
     logger = logging.getLogger("multiact")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # not every pipe takes ▲
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

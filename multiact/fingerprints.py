@@ -7,7 +7,7 @@ from multiact.data.userfiles import content_fingerprint
 from multiact.errors import InputError
 from multiact.spec.run import Dataset, Experiment
 from multiact.spec.scheme import ACTIVATIONS
-from multiact.usercode import code_fingerprint
+from multiact.usercode import code_fingerprint, nested_targets
 
 
 def fingerprinted(experiment: Experiment) -> Experiment:
@@ -34,7 +34,9 @@ def _fingerprints(experiment: Experiment) -> dict[str, str | None]:
     imported = sorted(experiment.scheme.activations - ACTIVATIONS.keys())
     return {
         "dataset": _of_data(dataset) if dataset.path or dataset.target else None,
-        "architecture": code_fingerprint(target) if target else None,
+        "architecture": code_fingerprint(target, *nested_targets(experiment.architecture.args))
+        if target
+        else None,
         "scheme": code_fingerprint(*imported) if imported else None,
     }
 

@@ -198,6 +198,13 @@ def test_yaml_from_windows_in_a_folder_with_spaces_and_accents(folder):
     assert expansion.options.output_dir == folder / "où (1), là"
 
 
+def test_a_global_sweep_file_sets_values_and_groups_directly(folder):
+    text = "# @package _global_\ndefaults:\n  - override /dataset: cross\ntraining: {lr: 0.5}"
+    write(folder / "mine/sweeps/own.yaml", text)
+    experiment = runs_of("--config-dir", "mine", "sweep=own")[0].experiment
+    assert (experiment.architecture.name, experiment.training.lr) == ("flag_net", 0.5)
+
+
 def test_interpolations_follow_each_job():
     runs = runs_of("seed=3,4", "dataset.seed=${seed}")
     assert [run.experiment.dataset.seed for run in runs] == [3, 4]
@@ -210,6 +217,8 @@ def test_interpolations_follow_each_job():
         ("sweep/own", "grid:\n  seed: 010", "line 2"),
         ("sweep/own", "gird: {seed: 1}", "Did you mean 'grid'"),
         ("sweep/own", "grid: {scheme: relu}\nexclude: [{scheme: rleu}]", "'rleu'"),
+        ("sweep/own", "grid: {baseline: vanila}", "unknown baseline"),
+        ("training/own", "", "own.yaml should hold"),
         ("training/own", "lr: 1\nlr: 2", "duplicate key"),
         ("training/own", "lr: [1", "own.yaml"),
         ("training/own", "learning_rate: 1", "unknown key 'learning_rate'"),

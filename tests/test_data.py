@@ -19,6 +19,7 @@ from multiact.data.batches import augmented
 from multiact.data.resident import data_for
 from multiact.errors import InputError
 from multiact.launch.planning import plan
+from multiact.nn.models import build_model
 
 RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.integers(256, size=(60, 3, 6, 6), dtype=np.uint8), np.arange(60) % 3
@@ -158,6 +159,14 @@ def test_editing_the_users_code_or_what_it_imports_changes_the_id(folder, as_in_
     assert ids[0].id == ids[1].id != ids[2].id
     with pytest.raises(InputError, match="changed since"):
         fingerprints.check_unchanged(ids[0].experiment)
+
+
+def test_nested_targets_are_built(folder):
+    norm = "{_target_:torch.nn.BatchNorm2d,_partial_:true,eps:0.5}"
+    target = "architecture._target_=torchvision.models.resnet18"
+    (run,) = runs_of("architecture=custom", target, f"architecture.norm_layer={norm}")
+    model = build_model(run, (3, 8, 8), 4)
+    assert (model.bn1.eps, model.fc.out_features) == (0.5, 4)
 
 
 def test_moving_data_keeps_the_id_and_editing_it_does_not(folder):

@@ -249,6 +249,16 @@ def test_a_resumed_sweep_keeps_its_packs(folder):
     assert planning.plan(runs, {run.id for run in runs[3:]}, options).packs == whole[1:]
 
 
+@pytest.mark.parametrize(("channels", "engine"), [(16, "pack"), (128, "single")])
+def test_wide_convolutions_are_left_to_pytorch_on_the_cpu(folder, channels, engine):
+    block = f"{{conv:{{channels:{channels},kernel:3}}}},site"
+    layers = f"architecture.layers=[{block},{block},flatten,{{dense:classes}}]"
+    runs = runs_of("architecture=cnn", layers)
+    for device, expected in [("cpu", engine), ("cuda:0", "pack")]:
+        (pack,) = planning.plan(runs, {runs[0].id}, options_for(folder), [device]).packs
+        assert pack.engine == expected
+
+
 def test_devices(folder, monkeypatch):
     def devices(gpus, **changes):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)

@@ -4,6 +4,15 @@ from multiact.config.grids import Expansion
 from multiact.errors import InputError, unknown
 from multiact.spec.options import Sweep
 
+# Settings that act only beside a certain value of another.
+_NEEDS = {
+    "dataset.image_size": ("dataset", "source", "folder"),
+    "training.momentum": ("training", "optimizer", "sgd"),
+    "training.patience": ("training", "protocol", "ladder"),
+    "training.rungs": ("training", "protocol", "ladder"),
+    "training.score": ("training", "protocol", "ladder"),
+}
+
 
 def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
     experiments = {run.experiment.id: run.experiment for run in expansion.runs}
@@ -11,7 +20,8 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
 
     schemes = {experiment.scheme.name for experiment in experiments.values()}
     baseline = expansion.options.baseline
-    if "baseline" in expansion.changes and baseline is not None and baseline not in schemes:
+    narrowed_away = "scheme" in expansion.changes and "baseline" not in expansion.changes
+    if baseline is not None and baseline not in schemes and not narrowed_away:
         raise unknown("baseline", baseline, schemes)
 
     palettes = [
@@ -22,9 +32,10 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
             f"scheme.palette has several activations, but {', '.join(sorted(schemes))} takes one: "
             "choose a mixing scheme, such as scheme=once_triple"
         )
-    with_momentum = [each.training for each in experiments.values() if each.training.momentum]
-    if with_momentum and all(training.optimizer != "sgd" for training in with_momentum):
-        raise InputError("training.momentum has no effect without training.optimizer=sgd")
+    for key, (part, other, needed) in _NEEDS.items():
+        beside = {each.settings[part][other] for each, job in jobs if job.get(key)}
+        if beside and needed not in beside:
+            raise InputError(f"{key} has no effect without {part}.{other}={needed}")
 
     for key in sweep.tune:
         if not any(key in job for _, job in jobs):

@@ -42,23 +42,16 @@ class Composer:
         self.contents: dict[tuple[str, str | None], Any] = {}
 
     def key_of(self, override: str) -> str:
-        """A group keeps its `+`, which means something to Hydra. For a setting it does not."""
+        """A group of the user's own keeps its `+`, which Hydra needs. Our keys do without."""
         key = override.partition("=")[0]
-        if self.is_group(key):
-            return (
-                key.removeprefix("++")
-                if key.lstrip("+") not in schema.TOP_LEVEL_KEYS
-                else key.lstrip("+")
-            )
+        if self.is_group(key) and key.lstrip("+") not in schema.TOP_LEVEL_KEYS:
+            return key
         if key.startswith("~"):
             raise InputError(f"{override}: settings cannot be deleted; set it to null instead")
         return key.lstrip("+")
 
     def overrides_of(self, job: Job) -> list[str]:
-        return [
-            f"{key}={value}" if self.is_group(key) else f"++{key}={written(value)}"
-            for key, value in job.items()
-        ]
+        return [f"{'' if self.is_group(key) else '++'}{key}={written(job[key])}" for key in job]
 
     def runs(self, job: Job, seeds: Iterable[int] | None = None) -> list[Run]:
         """The job once for each of `seeds`, or with the seed that it has."""

@@ -26,9 +26,10 @@ class Expansion:
 
 def expand(composer: Composer, sweep: Sweep, arguments: Sequence[str]) -> Expansion:
     typed = {composer.key_of(text): values_of(composer.parser, text) for text in arguments}
-    if len(typed.pop("sweep", [])) > 1:
+    if len(typed.get("sweep", [])) > 1:
         raise InputError("one sweep file at a time: list several grids in it under `grids`")
-    changes = {k: v for k, v in typed.items() if k == "baseline" or k not in Options.model_fields}
+    harmless = {"sweep", *Options.model_fields} - {"baseline"}
+    changes = {key: values for key, values in typed.items() if key not in harmless}
     typed = {key: values for key, values in typed.items() if not key.startswith("sweep.")}
     listed = [_grid(composer, sweep.grid | own) for own in sweep.grids or [{}]]
     exclusions = [_grid(composer, each) for each in sweep.exclude]

@@ -34,7 +34,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
         except (yaml.YAMLError, InputError, OSError) as error:
             cause = re.sub(r'in "<[^"]*>", ', "in ", " ".join(str(error).split()))
             raise InputError(f"{path}: {cause}") from None
-        if not isinstance(config, DictConfig):
+        if not isinstance(config, DictConfig) or not text.strip():
             raise InputError(f"{path} should hold `key: value` lines")
         return ConfigResult(
             provider=self.provider,

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from multiact.config.checks import check_sweep
 from multiact.config.composer import Composer
 from multiact.config.grids import Expansion, expand
-from multiact.config.launchers import PackedLauncher
+from multiact.config.launchers import PackedLauncher, SlurmLauncher
 from multiact.errors import InputError, RunFailed, StoreError
 from multiact.launch.inventory import Inventory
 from multiact.runs.store import RESULT
@@ -77,6 +77,8 @@ class GridSweeper(Sweeper):
             raise RunFailed("\n".join([heading, *lines, "The same command tries them again."]))
 
     def _train(self, expansion: Expansion, pending: set[str]) -> dict[str, str]:
+        if isinstance(self.trainer, SlurmLauncher):
+            return self.trainer.train(expansion.runs, pending, expansion.options)
         if isinstance(self.trainer, PackedLauncher):
             # This process only waits from here on, so it can load what the tables will need.
             Thread(target=_import_results).start()

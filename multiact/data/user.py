@@ -16,7 +16,7 @@ from multiact.data.samples import Array, Labelled
 from multiact.data.userfiles import is_image, is_stray
 from multiact.errors import InputError
 from multiact.spec.run import Dataset
-from multiact.usercode import imported
+from multiact.usercode import imported, instantiated
 
 Splits = tuple[Labelled, Labelled | None]
 _LARGEST_DEFAULT_SIDE = 128
@@ -120,7 +120,7 @@ def _stacked(factory: Any, args: dict[str, Any], seed: int) -> Labelled:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
-    items = factory(**args)
+    items = factory(**instantiated(args))
     if not isinstance(items, torch.utils.data.IterableDataset):
         items = map(items.__getitem__, range(len(items)))
     inputs, labels = zip(*items, strict=True)

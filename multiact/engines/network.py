@@ -70,14 +70,9 @@ class Network:
         }
         for member, model in enumerate(models):
             self.load(member, model.state_dict())
-        self.constants = [
-            {name: value for name, value in model.state_dict().items() if name not in self.state}
-            for model in models
-        ]
 
     def state_dict(self, member: int) -> Weights:
-        trained = {name: value[member].to("cpu", copy=True) for name, value in self.state.items()}
-        return self.constants[member] | trained
+        return {name: value[member].to("cpu", copy=True) for name, value in self.state.items()}
 
     def load(self, member: int, weights: Weights) -> None:
         for name, tensor in self.state.items():

@@ -83,7 +83,10 @@ class SingleEngine:
         return predicted_classes(logits)
 
     def weights(self, member: int) -> Weights:
-        return {name: _copied(value) for name, value in self.model.state_dict().items()}
+        # A site's draws follow from the seed. Without them, twins can share these weights.
+        draws = {id(buffer) for site in sites_of(self.model) for buffer in site.buffers(False)}
+        state = self.model.state_dict(keep_vars=True)
+        return {name: _copied(value) for name, value in state.items() if id(value) not in draws}
 
     def optimizer_state(self, member: int) -> Any:
         state = self.optimizer.state_dict()["state"]
@@ -92,7 +95,7 @@ class SingleEngine:
         }
 
     def restore(self, member: int, weights: Weights, optimizer_state: Any = None) -> None:
-        self.model.load_state_dict(weights)
+        self.model.load_state_dict(weights, strict=False)
         self.optimizer = self._fresh_optimizer()
         self.optimizer.load_state_dict(
             self.optimizer.state_dict() | {"state": optimizer_state or {}}

@@ -16,13 +16,13 @@ from multiact.errors import InputError
 from multiact.grouping import grouped
 from multiact.kernels.activations import COMPILED
 from multiact.launch import preflight
+from multiact.launch.choosing import Choice, choose, foreign_activations
 from multiact.launch.packs import Pack, Plan, Twins
 from multiact.launch.preflight import Profile
 from multiact.nn.activation import site_key
 from multiact.spec.base import digest
 from multiact.spec.options import Options
 from multiact.spec.run import Experiment, Run
-from multiact.spec.scheme import ACTIVATIONS
 from multiact.training.protocols import expected_epochs
 
 log = logging.getLogger(__name__)
@@ -30,18 +30,15 @@ log = logging.getLogger(__name__)
 _MOST_MEMBERS = 128
 # On the CPU a pack saves overhead only while its working set stays in the cache.
 _PACK_BYTES = {"cpu": 4 * 2**20, "cuda": 8 * 2**30}
-# A step with fewer multiplications than this is only slowed down by threads.
-_WORTH_THREADS = 40_000_000
 
 
 @dataclass
 class _Group:
     """Networks that could share a pack."""
 
-    engine: str
+    choice: Choice
     cost: float
     member_bytes: int
-    is_heavy: bool
     networks: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -71,18 +68,18 @@ def plan(
     packs = []
     for alike in grouped(runs, lambda run: run.experiment.dataset):
         if any(run.id in pending for run in alike):
-            groups = _groups(alike, options)
+            groups = _groups(alike, options, kind == "cpu", spare)
             # Enough packs to keep every worker busy.
             fair_share = -(-sum(len(group.networks) for group in groups) // len(devices))
             for group in sorted(groups, key=lambda group: -group.cost):
-                threads = spare if group.is_heavy else 1
+                engine, threads, _ = group.choice
                 size = min(_MOST_MEMBERS, fair_share, _PACK_BYTES[kind] // group.member_bytes)
-                for members in _cut(group, max(1, size) if group.engine == "pack" else 1):
-                    packs.append(Pack(members, group.engine, group.cost, threads).keeping(pending))
+                for members in _cut(group, max(1, size) if engine == "pack" else 1):
+                    packs.append(Pack(members, engine, group.cost, threads).keeping(pending))
     return Plan([pack for pack in packs if pack.members], devices)
 
 
-def _groups(runs: Sequence[Run], options: Options) -> list[_Group]:
+def _groups(runs: Sequence[Run], options: Options, on_cpu: bool, spare: int) -> list[_Group]:
     groups: dict[Hashable, _Group] = {}
     profiles: dict[str, Profile] = {}
     notes: dict[str | None, None] = {}
@@ -93,16 +90,15 @@ def _groups(runs: Sequence[Run], options: Options) -> list[_Group]:
         model = experiment.digest_without("training")
         profile = profiles[model] = profiles.get(model) or preflight.profile(seeds[0], data)
         batch = min(training.batch_size, len(data.train))
-        engine, reason = _engine(experiment, options)
-        notes |= dict.fromkeys((data.note, reason))
+        choice = choose(experiment, profile, options.engine, on_cpu, spare)
+        notes |= dict.fromkeys((data.note, choice.note))
         seconds_per_sample = 3e-11 * profile.multiplications + 1e-6
         group = groups.setdefault(
-            (engine, _pack_key(experiment)),
+            (choice, _pack_key(experiment)),
             _Group(
-                engine,
+                choice,
                 cost=expected_epochs(training) * len(data.train) * seconds_per_sample,
                 member_bytes=4 * (4 * profile.parameters + 2 * batch * profile.activations),
-                is_heavy=profile.multiplications * batch > _WORTH_THREADS,
             ),
         )
         for run, network in zip(seeds, _network_ids(seeds, profile), strict=True):
@@ -110,25 +106,6 @@ def _groups(runs: Sequence[Run], options: Options) -> list[_Group]:
     for note in filter(None, notes):
         log.info(note)
     return list(groups.values())
-
-
-def _engine(experiment: Experiment, options: Options) -> tuple[str, str | None]:
-    """The engine, and what to tell the user if it is not the pack."""
-    if options.engine == "single":
-        return "single", None
-    if experiment.architecture.target:
-        reason = f"{experiment.architecture.name} is not a layer list"
-    elif foreign := _foreign_activations(experiment):
-        reason = f"{min(foreign)} may have parameters, or mix its units"
-    else:
-        return "pack", None
-    if options.engine == "pack":
-        raise InputError(f"engine=pack is not possible: {reason}")
-    return "single", f"Using engine=single where packing is not possible: {reason}"
-
-
-def _foreign_activations(experiment: Experiment) -> set[str]:
-    return experiment.scheme.activations - (ACTIVATIONS.keys() - {"prelu"})
 
 
 def _pack_key(experiment: Experiment) -> Hashable:
@@ -147,7 +124,7 @@ def _pack_key(experiment: Experiment) -> Hashable:
 def _network_ids(seeds: Sequence[Run], profile: Profile) -> list[str]:
     """For each seed of one experiment, an id that ignores how its activations were arrived at."""
     experiment = seeds[0].experiment
-    if _foreign_activations(experiment) or any(site.redraws for site in profile.sites):
+    if foreign_activations(experiment) or any(site.redraws for site in profile.sites):
         return [run.id for run in seeds]
     blocks: list[list[object]] = [[] for _ in seeds]
     for site in profile.sites:

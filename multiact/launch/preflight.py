@@ -14,6 +14,8 @@ from multiact.nn.models import build_model, sites_of
 from multiact.nn.rules import SiteRule
 from multiact.spec.run import Experiment, Run
 
+_WIDE = 32
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -23,6 +25,7 @@ class Profile:
     parameters: int
     activations: int
     multiplications: int
+    wide_multiplications: int  # in convolutions of many input channels
 
 
 def check_data(experiment: Experiment, data: Data) -> None:
@@ -52,9 +55,8 @@ def profile(run: Run, data: Data) -> Profile:
     if not parameters:
         raise InputError(f"{subject}: there is no layer with weights to train")
     rules = [site.rule for site in sites_of(model)]
-    return Profile(
-        rules, parameters, counts["activations"], counts["multiplications"] or parameters
-    )
+    multiplications = counts["all"] or parameters
+    return Profile(rules, parameters, counts["activations"], multiplications, counts["wide"])
 
 
 @contextmanager
@@ -65,7 +67,9 @@ def _counting(model: nn.Module) -> Iterator[Counter[str]]:
         size = output.shape[1:].numel() if isinstance(output, torch.Tensor) else 0
         counts["activations"] += size
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
-            counts["multiplications"] += size * layer.weight[0].numel()
+            counts["all"] += size * layer.weight[0].numel()
+        if isinstance(layer, nn.Conv2d) and layer.in_channels >= _WIDE:
+            counts["wide"] += size * layer.weight[0].numel()
 
     with ExitStack() as hooks:
         for layer in model.modules():

@@ -50,14 +50,7 @@ def record_of(
         files[store.PLANE] = _npy(outcome.predictions["plane"].astype(small))
     if with_weights:
         assert member.weights is not None
-        weights = member.weights
-        if run is not member.run:  # a twin shares the training, but describes its sites its own way
-            sites = {name for name, module in model.named_modules() if module in sites_of(model)}
-            weights = weights | {
-                name: value
-                for name, value in model.state_dict().items()
-                if name.rpartition(".")[0] in sites
-            }
+        weights = model.state_dict() | member.weights
         inputs = {"input_shape": data.shape, "scale": data.scale.cpu(), "shift": data.shift.cpu()}
         files[store.WEIGHTS] = _written(
             torch.save, {"weights": weights, "classes": data.classes, **inputs}

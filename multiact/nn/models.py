@@ -12,7 +12,7 @@ from multiact.nn.dropout import KeyedDropout
 from multiact.randomness import stream_key
 from multiact.spec import layers
 from multiact.spec.run import Architecture, Run
-from multiact.usercode import imported
+from multiact.usercode import imported, instantiated
 
 Shape = tuple[int, ...]
 
@@ -110,7 +110,8 @@ def _from_target(architecture: Architecture, input_shape: Shape, classes: int) -
     wanted = set(inspect.signature(factory).parameters)
     if architecture.target.startswith("torchvision.models."):
         wanted.add("num_classes")  # they take it through **kwargs
-    model = factory(**{key: offered[key] for key in offered.keys() & wanted} | architecture.args)
+    supplied = {key: offered[key] for key in offered.keys() & wanted}
+    model = factory(**supplied | instantiated(architecture.args))
     if not isinstance(model, nn.Module):
         raise InputError(f"{architecture.target} gave {type(model).__name__}, not an nn.Module")
     return model

@@ -31,9 +31,9 @@ class Checkpoints:
         return None
 
     def discard(self, name: str) -> None:
-        for suffix in (".pack", ".single", ".lock"):
+        for path in self.root.glob(f"*{name}.*"):  # with the drafts that a crash left
             with suppress(OSError):  # Windows keeps a lock file while it is held
-                (self.root / f"{name}{suffix}").unlink()
+                path.unlink()
 
     @contextmanager
     def claim(self, names: Iterable[str], wait: bool) -> Iterator[bool]:

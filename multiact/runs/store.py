@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,11 +112,13 @@ class Store:
             "files": {name: zlib.crc32(content) for name, content in files.items()},
         }
         files[RESULT] = _json(record | {"checksum": digest(record)})
-        folder, draft = self.root / run.id, self.root / f".{run.id}.{uuid4().hex}"
-        replaced = draft.with_suffix(f"{draft.suffix}.old")
+        # The writer holds the run's lock, so these names are its own, and a crash leaves no pile.
+        folder = self.root / run.id
+        draft, replaced = (self.root / f".{run.id}.{role}" for role in ("new", "old"))
+        shutil.rmtree(replaced, ignore_errors=True)
         try:
             with writing(folder):
-                draft.mkdir(parents=True)
+                draft.mkdir(parents=True, exist_ok=True)
                 for name, content in files.items():
                     (draft / name).write_bytes(content)
                 with suppress(FileNotFoundError):
