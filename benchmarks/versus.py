@@ -42,7 +42,7 @@ class Workload:
 
 def lenet(name, multiplications):
     """Three epochs of the ladder. The first layer has no input gradient."""
-    overrides = (f"architecture={name}", "scheme=tanh,relu,selu,abs", "training=ladder")
+    overrides = (f"architecture={name}", "scheme=tanh,abs", "training=ladder")
     overrides += ("training.epochs=3", "training.rungs=1")
     flops = 6 * multiplications - 2 * 153_600
     return Workload("mnist", overrides, 3200, 144_000, 106_000, flops, 2 * multiplications)
@@ -128,6 +128,8 @@ def measure(name, peers, arguments, scratch):
         if gap > MOST_DISAGREEMENT * (3 if task["raw"] else 1):
             sys.exit(f"{label} did not do the same work: {peer.accuracies} against {ours}")
     show(f"{name}, whole", {label: each.times() for label, each in times.items()})
+    if workload.overrides[0] == "sweep=paper":
+        show(f"{name}, 10 seeds", {label: each.times(10) for label, each in times.items()})
     counts = {label: len(seconds if label == "multiact" else results) for label in times}
     show(f"{name}, work per distinct run", {k: each.work / counts[k] for k, each in times.items()})
     if name in ("cnn", "mlp", "lenet") and device == "cpu":
@@ -180,7 +182,7 @@ def main():
         show("sweep=paper, from 10 times the work of one seed", paper)
     if lenets := [times[name] for name in times if name.startswith("lenet")]:
         show(
-            "sweep=absolute, one seed, per epoch",
+            "the LeNets with tanh and Abs, per epoch",
             {k: sum(t[k].work for t in lenets) / 3 for k in labels},
         )
 

@@ -44,7 +44,7 @@ def test_every_sweep_has_its_size():
         "absolute": 32,
         "flags": 600,
         "depth": 300,
-        "abs_mixtures": 60,
+        "abs_mixtures": 30,
     }
 
 

@@ -13,8 +13,15 @@ from pathlib import Path
 import numpy as np
 
 
-def read_task(path):
-    return pickle.loads(Path(path).read_bytes())
+def read_task(path, tuned=True):
+    task = pickle.loads(Path(path).read_bytes())
+    for job in task["jobs"] if tuned else []:
+        # As an expert would, pool before the activation: those of the max-pooling net are monotone.
+        layers = job["layers"]
+        for at in range(1, len(layers)):
+            if (layers[at - 1][0], layers[at][0]) == ("site", "max_pool"):
+                layers[at - 1], layers[at] = layers[at], layers[at - 1]
+    return task
 
 
 def torchvision_arrays(task):

@@ -28,7 +28,7 @@ class Images(torch.utils.data.Dataset):
 
 @hydra.main(version_base="1.3")
 def main(config):
-    task, report = read_task(config.task), Report()
+    task, report = read_task(config.task, tuned=False), Report()
     torch.set_num_threads(task["threads"])
     job, device = task["jobs"][config.job], task["device"]
     x, y, test_x, test_y = torchvision_arrays(task)

@@ -1,4 +1,4 @@
-"""Peer (d): JAX, an epoch as one `jit` of `scan`; with the argument `vmap`, all models at once."""
+"""Peer (d): JAX, with `jit` and `scan`; given the argument `vmap`, all models at once."""
 
 import sys
 from functools import partial
@@ -50,35 +50,59 @@ def mix(palette, code, x):
     return mixed
 
 
-def train(palettes, weights, tables, order, x, y):
-    def loss(weights, drawn, indices):
-        chances = jax.nn.log_softmax(forward(palettes, weights, drawn, x[indices]))
-        return -jnp.take_along_axis(chances, y[indices, None], 1).mean()
+def step(palettes, state, drawn, count, images, labels):
+    def loss(weights):
+        chances = jax.nn.log_softmax(forward(palettes, weights, drawn, images))
+        return -jnp.take_along_axis(chances, labels[:, None], 1).mean()
 
-    def step(state, inputs):
-        (weights, mean, square), (count, *rest) = state, inputs
-        gradients, rate = jax.grad(loss)(weights, *rest), first["lr"]
-        if first["optimizer"] == "sgd":
-            return (jax.tree.map(lambda w, g: w - rate * g, weights, gradients), None, None), None
-        mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradients)
-        square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradients)
+    weights, mean, square = state
+    gradients, rate = jax.grad(loss)(weights), first["lr"]
+    if first["optimizer"] == "sgd":
+        return jax.tree.map(lambda w, g: w - rate * g, weights, gradients), None, None
+    mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradients)
+    square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradients)
 
-        def moved(w, m, v):
-            return w - rate / (1 - 0.9**count) * m / (
-                jnp.sqrt(v / (1 - 0.999**count)) + first["eps"]
-            )
+    def moved(w, m, v):
+        return w - rate / (1 - 0.9**count) * m / (jnp.sqrt(v / (1 - 0.999**count)) + first["eps"])
 
-        return (jax.tree.map(moved, weights, mean, square), mean, square), None
-
-    zeros = None if first["optimizer"] == "sgd" else jax.tree.map(jnp.zeros_like, weights)
-    counts = jnp.arange(1.0, len(order) + 1)
-    return jax.lax.scan(step, (weights, zeros, zeros), (counts, tables, order))[0][0]
+    return jax.tree.map(moved, weights, mean, square), mean, square
 
 
-def predict(palettes, weights, tables, x):
-    return jax.lax.map(
-        lambda each: forward(palettes, weights, *each).argmax(1), (tables, x)
-    ).ravel()
+def compiled(palettes, state, data, evaluation):
+    """An epoch, and the prediction of one batch, compiled ahead so that neither is timed."""
+    learn, classify = partial(step, palettes), partial(forward, palettes)
+    if mapped:
+        learn, classify = (
+            jax.vmap(learn, (0, 0, None, None, None)),
+            jax.vmap(classify, (0, 0, None)),
+        )
+
+    def learn_from(state, at, tables, order, x, y):
+        return learn(state, [table[at] for table in tables], at + 1.0, x[order[at]], y[order[at]])
+
+    def predict(weights, at, tables, x):
+        return classify(weights, [table[at] for table in tables], x[at]).argmax(-1)
+
+    def scanned(state, *data):
+        return jax.lax.scan(
+            lambda s, at: (learn_from(s, at, *data), None), state, jnp.arange(steps)
+        )[0]
+
+    def looped(state, *data):
+        for at in range(steps):
+            state = one_step(state, at, *data)
+        return state
+
+    # On the CPU, XLA runs convolutions nearly four times slower inside `scan` than outside it.
+    convolves = any(kind == "conv" for kind, _ in first["layers"])
+    if convolves and task["device"] == "cpu":
+        epoch, one_step = (
+            looped,
+            jax.jit(learn_from, donate_argnums=0).lower(state, 0, *data).compile(),
+        )
+    else:
+        epoch = jax.jit(scanned).lower(state, *data).compile()
+    return epoch, jax.jit(predict).lower(state[0], 0, evaluation, test_x).compile()
 
 
 def operands(job, palettes):
@@ -98,31 +122,34 @@ def used(sites):
     return tuple(np.unique(np.concatenate(list(occurring))))
 
 
-compiled = {}
-order = first["order"].reshape(-1, batch)
+def fresh_state(weights):
+    def zeros():
+        return None if first["optimizer"] == "sgd" else jax.tree.map(jnp.zeros_like, weights)
+
+    return jax.tree.map(jnp.copy, weights), zeros(), zeros()
+
+
+order, programs = jnp.asarray(first["order"].reshape(-1, batch)), {}
+steps = len(order)
 for jobs in [task["jobs"]] if mapped else [[job] for job in task["jobs"]]:
     palettes = tuple(map(used, zip(*(job["sites"] for job in jobs), strict=True)))
-    members = [operands(job, palettes) for job in jobs]
-    weights, training, evaluation = jax.tree.map(
-        lambda *a: jnp.stack(a) if mapped else jnp.asarray(a[0]), *members
+    weights, *tables = zip(*(operands(job, palettes) for job in jobs), strict=True)
+    weights = jax.tree.map(
+        lambda *each: jnp.asarray(np.stack(each) if mapped else each[0]), *weights
     )
-    if palettes not in compiled:
-        fit, classify = partial(train, palettes), partial(predict, palettes)
-        if mapped:
-            fit, classify = (
-                jax.vmap(fit, (0, 0, None, None, None)),
-                jax.vmap(classify, (0, 0, None)),
-            )
-        compiled[palettes] = (
-            jax.jit(fit).lower(weights, training, order, x, y).compile(),
-            jax.jit(classify).lower(weights, evaluation, test_x).compile(),
-        )
-    fit, classify = compiled[palettes]
+    training, evaluation = (
+        jax.tree.map(lambda *each: jnp.asarray(np.stack(each, 1) if mapped else each[0]), *table)
+        for table in tables
+    )
+    state, data = fresh_state(weights), (training, order, x, y)
+    if palettes not in programs:
+        programs[palettes] = compiled(palettes, state, data, evaluation)
+    fit, predict = programs[palettes]
     with report.timing("train"):
-        weights = jax.block_until_ready(fit(weights, training, order, x, y))
+        weights = jax.block_until_ready(fit(state, *data))[0]
     with report.timing("evaluate"):
-        predicted = np.asarray(classify(weights, evaluation, test_x)).reshape(len(jobs), -1)
-    report.accuracies |= {
-        j["name"]: 100 * (p == test_y).mean() for j, p in zip(jobs, predicted, strict=True)
-    }
+        parts = [predict(weights, at, evaluation, test_x) for at in range(len(test_x))]
+        predicted = np.concatenate(parts, -1).reshape(len(jobs), -1)
+    for job, classes in zip(jobs, predicted, strict=True):
+        report.accuracies[job["name"]] = 100 * (classes == test_y).mean()
 report.print()

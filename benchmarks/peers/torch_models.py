@@ -22,9 +22,10 @@ class Site(nn.Module):
         sizes, self.passes = table[self.passes % len(table)], self.passes + 1
         if x.shape[1] in sizes:
             return self.functions[sizes.index(x.shape[1])](x)
-        return torch.cat(
-            [f(part) for f, part in zip(self.functions, x.split(sizes, 1), strict=True)], 1
-        )
+        # Slices of a few channels are slow when channels come last, so change the layout for them.
+        parts = zip(self.functions, x.contiguous().split(sizes, 1), strict=True)
+        mixed = torch.cat([function(part) for function, part in parts], 1)
+        return mixed if x.is_contiguous() else mixed.contiguous(memory_format=torch.channels_last)
 
 
 def build(job, site=Site):

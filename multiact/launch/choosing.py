@@ -50,7 +50,7 @@ def _cannot_pack(experiment: Experiment) -> str | None:
 def _pytorch_is_faster(experiment: Experiment, profile: Profile, threads: int) -> str | None:
     if profile.wide_multiplications > profile.multiplications / 2:
         return "convolutions are wide enough for PyTorch to run them at full speed"
-    kinds = {layer.kind for layer in experiment.architecture.layers}
+    kinds: set[str] = {layer.kind for layer in experiment.architecture.layers}
     without_kernels = kinds & {"batch_norm", "dropout"} | experiment.scheme.activations - {
         *COMPILED
     }
