@@ -26,7 +26,7 @@ PEERS = {
     "(d) JAX": "jax_loop",
     "(d) JAX vmap": "jax_loop vmap",
 }
-MOST_DISAGREEMENT = 1.5  # points, on average over a workload's models
+MOST_DISAGREEMENT = 1.5  # points, for any one model
 
 
 @dataclass
@@ -122,10 +122,10 @@ def measure(name, peers, arguments, scratch):
         peer = run_peer(PEERS[label], task, scratch)
         per_run = workload.trained * peer.train + workload.evaluated * peer.evaluate
         times[label] = Time(peer.overhead, len(results) * per_run / peer.processes)
-        gap = sum(abs(peer.accuracies[scheme] - ours[scheme]) for scheme in ours) / len(ours)
-        print(f"  {label:22} {peer.train * 1e6:6.1f} µs a sample; accuracies differ by {gap:.2f}")
-        # Raw pixels make the LeNets chaotic, so that rounding alone moves a short run by points.
-        if gap > MOST_DISAGREEMENT * (3 if task["raw"] else 1):
+        # Abs on raw pixels is chaotic at first: rounding alone moves a slice by ten points.
+        gap = max(abs(peer.accuracies[name] - ours[name]) for name in ours if name != "abs")
+        print(f"  {label:22} {peer.train * 1e6:6.1f} µs a sample; accuracies within {gap:.2f}")
+        if gap > MOST_DISAGREEMENT:
             sys.exit(f"{label} did not do the same work: {peer.accuracies} against {ours}")
     show(f"{name}, whole", {label: each.times() for label, each in times.items()})
     if workload.overrides[0] == "sweep=paper":
@@ -145,6 +145,8 @@ def measure(name, peers, arguments, scratch):
         one = task | {"jobs": [job for job in task["jobs"] if job["name"] == scheme]}
         peer = run_peer("torch_loop", one, scratch, alone=True)
         theirs = peer.overhead + workload.trained * peer.train + workload.evaluated * peer.evaluate
+        if tuned := times.get("(b) tuned PyTorch"):  # it may do better on one thread
+            theirs = min(theirs, tuned.overhead + tuned.work * CORES / len(results))
         show(f"{name}, one run alone", {"multiact": alone.seconds, "(b) tuned PyTorch": theirs})
     return times
 

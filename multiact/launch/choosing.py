@@ -51,9 +51,8 @@ def _pytorch_is_faster(experiment: Experiment, profile: Profile, threads: int) -
     if profile.wide_multiplications > profile.multiplications / 2:
         return "convolutions are wide enough for PyTorch to run them at full speed"
     kinds: set[str] = {layer.kind for layer in experiment.architecture.layers}
-    without_kernels = kinds & {"batch_norm", "dropout"} | experiment.scheme.activations - {
-        *COMPILED
-    }
+    without_kernels = kinds & {"batch_norm", "dropout"}
+    without_kernels |= experiment.scheme.activations - set(COMPILED)
     if threads > 1 and without_kernels:
         return f"only PyTorch can spread {min(without_kernels)} over idle cores"
     return None
