@@ -98,7 +98,9 @@ def test_the_id_follows_all_that_changes_a_result_and_nothing_else():
     assert (
         base.id == "fff0057e68cabed7"
     )  # stored runs are found by this: change it only with SEMANTICS
-    neutral = "device=cpu engine=single workers=1 output_dir=x data_dir=y training.lr=0.001"
+    neutral = (
+        "+scheme=vanilla.yaml device=cpu engine=single output_dir=x data_dir=y training.lr=0.001"
+    )
     assert runs_of(*neutral.split())[0].id == base.id
     changes = "seed=1 dataset.seed=1 precision=float64 architecture.init=he training.eps=1e-7"
     assert len({base.id, *(runs_of(change)[0].id for change in changes.split())}) == 6
@@ -146,6 +148,13 @@ def test_a_misspelling_is_named_with_the_valid_choices(multiact, folder, multiru
         ("dataset=cifar10 architecture.width=5", "no layer of cnn uses `width`"),
         ("scheme.palette=[abs,tanh]", "choose a mixing scheme"),
         ("training.momentum=0.9", "no effect"),
+        ("scheme=once_triple scheme.activation=gelu", "no effect"),
+        ("architecture._target_=mine.Net", "architecture=custom"),
+        (
+            "architecture.layers=[{dense:wide}] architecture.width=null architecture.depth=null",
+            "layers.0.dense.units: ",
+        ),
+        ("training=null", "cannot be null"),
         ("dataset=npz", "needs dataset.path"),
         ("dataset=npz dataset.path=absent.npz", "absent.npz is not a file"),
         ("sweep=paper_tuned training.validation=0", "needs a validation split"),

@@ -7,6 +7,7 @@ from multiact.spec.options import Sweep
 # Settings that act only beside a certain value of another.
 _NEEDS = {
     "dataset.image_size": ("dataset", "source", "folder"),
+    "scheme.activation": ("scheme", "rule", "plain"),
     "training.momentum": ("training", "optimizer", "sgd"),
     "training.patience": ("training", "protocol", "ladder"),
     "training.rungs": ("training", "protocol", "ladder"),
@@ -39,6 +40,7 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
 
     for key in sweep.tune:
         if not any(key in job for _, job in jobs):
-            raise unknown("setting to tune", key, {key for _, job in jobs for key in job})
+            swept = {key for _, job in jobs for key in job if "." in key}
+            raise unknown("swept setting to tune", key, swept)
         if not all(experiment.training.validation for experiment in experiments.values()):
             raise InputError(f"tuning {key} needs a validation split, but training.validation is 0")

@@ -25,6 +25,10 @@ def as_hydra_needs(override: str) -> str:
     key, equals, value = override.partition("=")
     if not equals or key.startswith("~"):
         return override
+    if key.lstrip("+") in _GROUPS:
+        key = key.lstrip("+")  # a habit from other Hydra programs, where groups have no default
+        if value == "null":
+            raise InputError(f"{key} cannot be null: name an option, or leave it out")
     if not value.startswith(("'", '"')) and value != "null":
         if key in _ALWAYS_TEXT:
             value = written(value)

@@ -49,7 +49,7 @@ def experiment_from(config: Mapping[str, Any], choices: Mapping[str, str | None]
     values = {key: config.get(key) for key in Experiment.model_fields}
     for part in PARTS:
         if isinstance(given := values[part], Mapping) and given.get("name") is None:
-            name = choices.get(part)
+            name = str(choices.get(part)).removesuffix(".yaml")
             if name == "custom" and given.get("_target_"):
                 name = str(given["_target_"]).rpartition(".")[2]
             values[part] = {**given, "name": name}

@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
     "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONUNBUFFERED": "1",  # a worker ends abruptly, and what a user's model prints must show
     # On a busy machine, threads that spin for long starve the very thread that they wait for.
     "GOMP_SPINCOUNT": "20000",
 }
@@ -49,7 +50,7 @@ class Worker:
             os.environ.setdefault(name, value)
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, options), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, options))
         # Ctrl-C is the parent's to handle, and a child inherits this from its first instruction.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:

@@ -42,7 +42,8 @@ class Spec(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             problem = error.errors()[0]
-            where = ".".join(map(str, problem["loc"]))
+            # Pydantic also lists the branch of a union that it tried, in brackets.
+            where = ".".join(str(step) for step in problem["loc"] if "[" not in str(step))
             if problem["type"] == "value_error":
                 cause = str(problem["ctx"]["error"])
             elif problem["type"] == "missing":

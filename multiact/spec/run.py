@@ -57,7 +57,7 @@ class Dataset(Importable):
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if (self.source is None) == (self.target is None):
-            raise InputError("give either `source` or `_target_` (dataset=custom has no source)")
+            raise InputError("give either `source` or `_target_`: dataset=custom has neither")
         if self.source in ("npz", "folder") and self.path is None:
             raise InputError(f"dataset={self.source} needs dataset.path")
         if self.source not in ("npz", "folder") and self.path is not None:
@@ -77,6 +77,8 @@ class Architecture(Importable):
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = super().normalised(values)
         knobs = {key: values[key] for key in ("width", "depth") if values.get(key) is not None}
+        if bool(values.get("layers")) == bool(values.get("_target_") or values.get("target")):
+            raise InputError("give either `layers` or `_target_`: architecture=custom has neither")
         if values.get("_target_"):
             values["args"] |= knobs
         elif values.get("layers"):
@@ -88,14 +90,6 @@ class Architecture(Importable):
                 raise InputError(f"no layer of {values.get('name')} uses `{min(idle)}`")
             values["layers"] = layers
         return values
-
-    @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
-        if bool(self.layers) == bool(self.target):
-            raise InputError(
-                "give either `layers` or `_target_` (architecture=custom has no layers)"
-            )
-        return self
 
 
 class Training(Spec):
