@@ -177,6 +177,7 @@ def test_overrides_narrow_a_sweep_to_the_grids_that_have_them():
 def test_a_palette_leaves_the_baselines_alone_and_a_new_activation_renames_its_row():
     mixed = runs_of("scheme=relu,once_triple", "scheme.palette=[abs,relu,tanh]")
     assert [run.experiment.scheme.palette for run in mixed] == [("relu",), ("abs", "relu", "tanh")]
+    assert len(runs_of("sweep=abs_mixtures", "scheme=relu")) == 5
     assert runs_of("scheme.palette=[gelu]")[0].experiment.scheme.name == "gelu"
 
 

@@ -22,6 +22,7 @@ from conftest import TINY, options_for, runs_of, start, timeless, train_here, wa
 from multiact.engines.pack import PackEngine
 from multiact.errors import InputError, StoreError
 from multiact.launch import planning, trainer
+from multiact.launch.devices import local_devices
 from multiact.runs.store import HISTORY, WEIGHTS, Store
 from multiact.shipped import ROOT
 
@@ -262,13 +263,17 @@ def test_wide_convolutions_are_left_to_pytorch_on_the_cpu(folder, channels, engi
 def test_devices(folder, monkeypatch):
     def devices(gpus, **changes):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-        return planning.local_devices(options_for(folder, **{"workers": None} | changes))
+        return local_devices(options_for(folder, **{"workers": None} | changes))
 
     assert devices(3, device="auto") == ["cuda:0", "cuda:1", "cuda:2"]
     assert devices(3, device="cuda:1", workers=2) == ["cuda:1", "cuda:1"]
     assert set(devices(3, device="cpu")) == set(devices(0, device="auto")) == {"cpu"}
     with pytest.raises(InputError, match="only cuda:0"):
         devices(1, device="cuda:1")
+    (folder / "memory.max").write_text(str(5 * 2**30))
+    with patch("joblib.cpu_count", return_value=64):
+        monkeypatch.setattr("multiact.launch.devices._CGROUP_MEMORY", folder / "memory.max")
+        assert devices(0, device="auto") == ["cpu"] * 3
     if hasattr(os, "sched_getaffinity"):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
         assert devices(0, device="auto") == ["cpu"]

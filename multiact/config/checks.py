@@ -19,23 +19,27 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
     experiments = {run.experiment.id: run.experiment for run in expansion.runs}
     jobs = [(experiments[name], job) for name, job in expansion.jobs.items()]
 
+    def narrowed_away(key: str, *others: str) -> bool:
+        """A setting of the sweep file may lose its use when the command line narrows the sweep."""
+        return key not in expansion.changes and any(each in expansion.changes for each in others)
+
     schemes = {experiment.scheme.name for experiment in experiments.values()}
     baseline = expansion.options.baseline
-    narrowed_away = "scheme" in expansion.changes and "baseline" not in expansion.changes
-    if baseline is not None and baseline not in schemes and not narrowed_away:
+    if baseline is not None and baseline not in schemes and not narrowed_away("baseline", "scheme"):
         raise unknown("baseline", baseline, schemes)
 
     palettes = [
         (each.scheme, job["scheme.palette"]) for each, job in jobs if "scheme.palette" in job
     ]
-    if palettes and all(list(scheme.palette) != given for scheme, given in palettes if given):
+    unused = palettes and all(list(scheme.palette) != given for scheme, given in palettes if given)
+    if unused and not narrowed_away("scheme.palette", "scheme"):
         raise InputError(
             f"scheme.palette has several activations, but {', '.join(sorted(schemes))} takes one: "
             "choose a mixing scheme, such as scheme=once_triple"
         )
     for key, (part, other, needed) in _NEEDS.items():
         beside = {each.settings[part][other] for each, job in jobs if job.get(key)}
-        if beside and needed not in beside:
+        if beside and needed not in beside and not narrowed_away(key, part, f"{part}.{other}"):
             raise InputError(f"{key} has no effect without {part}.{other}={needed}")
 
     for key in sweep.tune:

@@ -79,7 +79,8 @@ def train_job(config: DictConfig) -> float | None:
     _refuse_dry_run(options)
     inventory = Inventory.take([run], options)
     if inventory.pending:
-        from multiact.launch.planning import local_devices, plan
+        from multiact.launch.devices import local_devices
+        from multiact.launch.planning import plan
         from multiact.launch.trainer import Trainer
 
         devices = local_devices(options)

@@ -12,11 +12,11 @@ import torch
 from multiact.data.resident import data_for
 from multiact.engines.network import MONOTONE
 from multiact.engines.pack import moments_kept
-from multiact.errors import InputError
 from multiact.grouping import grouped
 from multiact.kernels.activations import COMPILED
 from multiact.launch import preflight
 from multiact.launch.choosing import Choice, choose, foreign_activations
+from multiact.launch.devices import local_devices
 from multiact.launch.packs import Pack, Plan, Twins
 from multiact.launch.preflight import Profile
 from multiact.nn.activation import site_key
@@ -40,21 +40,6 @@ class _Group:
     cost: float
     member_bytes: int
     networks: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
-
-
-def local_devices(options: Options) -> list[str]:
-    """One for each worker."""
-    gpus = (
-        [] if options.device == "cpu" else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
-    )
-    if options.device.startswith("cuda"):
-        if not gpus:
-            raise InputError(f"device={options.device}, but PyTorch sees no GPU. Try device=cpu")
-        if options.device not in ("cuda", *gpus):
-            raise InputError(f"device={options.device}, but PyTorch sees only {', '.join(gpus)}")
-        gpus = gpus if options.device == "cuda" else [options.device]
-    usable = gpus or ["cpu"] * joblib.cpu_count()  # which respects affinity and cgroup limits
-    return [usable[n % len(usable)] for n in range(options.workers or len(usable))]
 
 
 def plan(
