@@ -22,6 +22,7 @@ class Progress:
         self.fractions: dict[str, float] = {}
         self.run_count, self.total, self.done = len(self.open_runs), sum(self.costs.values()), 0.0
         self.started = self.logged = time.monotonic()
+        self.share_at_start = 0.0
         devices = Counter(plan.devices[: len(plan.packs)])
         where = ", ".join(f"{count} × {device}" for device, count in devices.items())
         runs = _counted(self.run_count, "run")
@@ -52,8 +53,12 @@ class Progress:
     def show(self) -> None:
         now, share = time.monotonic(), min(1, self.done / self.total)
         line = f"{share:4.0%}, {self.run_count - len(self.open_runs):,} of {self.run_count:,} runs"
-        if share:
-            line += f", {tqdm.format_interval((now - self.started) * (1 - share) / share)} left"
+        # The pace counts from the first progress, since starting up would distort it.
+        if not self.share_at_start:
+            self.started, self.share_at_start = now, share
+        elif now - self.started > 1 and share > self.share_at_start:
+            left = (now - self.started) * (1 - share) / (share - self.share_at_start)
+            line += f", {tqdm.format_interval(left)} left"
         if not self.bar.disable:
             self.bar.n = share
             self.bar.set_description_str(line)
