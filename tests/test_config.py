@@ -41,10 +41,10 @@ def test_every_sweep_has_its_size():
         "demo": 35,
         "paper": 450,
         "paper_tuned": 675,
-        "absolute": 32,
+        "absolute": 48,
         "flags": 600,
         "depth": 300,
-        "abs_mixtures": 30,
+        "abs_mixtures": 60,
     }
 
 
@@ -177,7 +177,7 @@ def test_overrides_narrow_a_sweep_to_the_grids_that_have_them():
 def test_a_palette_leaves_the_baselines_alone_and_a_new_activation_renames_its_row():
     mixed = runs_of("scheme=relu,once_triple", "scheme.palette=[abs,relu,tanh]")
     assert [run.experiment.scheme.palette for run in mixed] == [("relu",), ("abs", "relu", "tanh")]
-    assert len(runs_of("sweep=abs_mixtures", "scheme=relu")) == 5
+    assert len(runs_of("sweep=abs_mixtures", "scheme=relu")) == 10
     assert runs_of("scheme.palette=[gelu]")[0].experiment.scheme.name == "gelu"
 
 
