@@ -4,12 +4,13 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+import simulated_cuda
 import torch
 from conftest import DATA, runs_of
 from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from multiact.data.resident import data_for
+from multiact.engines.cuda_graph import Replayed
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
 from multiact.training.engine import Epoch
@@ -53,17 +54,19 @@ def oracle(run):
     return fitted([run], SingleEngine)[run.id]
 
 
-def assert_pack_agrees(runs, backend, tolerance=1e-8):
+def assert_pack_agrees(runs, backend):
     device, kernels = backend
-    packed = fitted(runs, partial(PackEngine, kernels=kernels), device)
+    return assert_agrees(runs, partial(PackEngine, kernels=kernels), device)
+
+
+def assert_agrees(runs, engine, device="cpu"):
+    packed = fitted(runs, engine, device)
     for run in runs:
         ours, theirs = packed[run.id], oracle(run)
         for name, weight in theirs.member.weights.items():
             if weight.is_floating_point():
                 found = ours.member.weights[name]
-                torch.testing.assert_close(
-                    found, weight, atol=tolerance, rtol=0, msg=f"{run} {name}"
-                )
+                torch.testing.assert_close(found, weight, atol=1e-8, rtol=0, msg=f"{run} {name}")
         np.testing.assert_allclose(ours.member.history, theirs.member.history, rtol=1e-6, atol=1e-9)
         assert ours.accuracies == theirs.accuracies
     return packed
@@ -158,59 +161,25 @@ def test_lower_precisions_learn_as_plain_pytorch_does(precision, backend):
     assert ours.member.history[-1][1] == pytest.approx(oracle(run).member.history[-1][1], rel=0.02)
 
 
-class Recorded(TorchDispatchMode):
-    """Keeps each operation with its very operands, as a CUDA graph does, to replay them."""
-
-    def __init__(self):
-        self.calls = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        self.calls.append((func, args, kwargs or {}, result))
-        return result
-
-
-def graph_ready_pack():
+def test_the_packed_step_needs_no_value_on_the_host():
     runs = runs_of(*SMALL, *NORMED, "scheme=everytime_triple,abs", "seed=0,1")
     engine = PackEngine(runs, data_for(runs[0].experiment, DATA, "cpu"), kernels=False)
-    engine.begin(Epoch(0, np.geomspace([0.1] * 4, 0.01, 20).T, np.zeros(4, int)))
-    return engine
-
-
-def test_the_packed_step_needs_no_value_on_the_host():
-    engine = graph_ready_pack()
+    engine.begin(Epoch(0, np.full((4, 20), 0.01), np.zeros(4, int)))
     # Fake tensors have shapes but no values: `.item()` or a data-dependent shape would raise.
-    with FakeTensorMode(allow_non_fake_inputs=True), Recorded() as recorded:
+    with FakeTensorMode(allow_non_fake_inputs=True), simulated_cuda.Recorded() as recorded:
         engine.train_step(0)
     assert len(recorded.calls) > 50
     tags = {tag for func, *_ in recorded.calls for tag in func.tags}
     assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-def test_a_replayed_step_sees_new_draws_batches_masks_and_rates():
-    eager, replayed = graph_ready_pack(), graph_ready_pack()
-    recorded, slots = Recorded(), []
+def test_replayed_graphs_see_new_draws_batches_masks_and_rates(monkeypatch):
+    def engine(runs, data):
+        pack = PackEngine(runs, data, kernels=False)
+        pack.learn, pack.infer = Replayed(pack.learn), Replayed(pack.infer)
+        return pack
 
-    def learn(*arguments):
-        if not slots:
-            slots.extend(argument.clone() for argument in arguments)
-            with recorded:
-                return replayed.step(*slots)
-        with torch.no_grad():
-            for slot, argument in zip(slots, arguments, strict=True):
-                slot.copy_(argument)
-            for func, args, kwargs, result in recorded.calls:
-                fresh = func(*args, **kwargs)
-                pairs = (
-                    zip(result, fresh, strict=True) if type(result) is tuple else [(result, fresh)]
-                )
-                for old, new in pairs:
-                    if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                        old.data.copy_(new)
-        return None
-
-    replayed.learn = learn
-    for step in range(6):
-        eager.train_step(step)
-        replayed.train_step(step)
-    torch.testing.assert_close(replayed.network.weights, eager.network.weights)
+    simulated_cuda.install(monkeypatch)
+    varied = ("scheme=everytime_triple", "scheme.at_eval=sample,mean", "training.epochs=1,2")
+    runs = runs_of(*SMALL, *NORMED, *varied, "training.optimizer=sgd", "training.schedule=cosine")
+    assert_agrees(runs, engine)

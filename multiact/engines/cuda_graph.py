@@ -1,5 +1,6 @@
 """Replaying a function as a CUDA graph: small networks are otherwise bound by kernel launches."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 
@@ -27,6 +28,7 @@ class Replayed:
         if self.calls[shapes] <= _EAGER_CALLS:
             return self._warm_up(arguments)
         if shapes not in self.graphs:
+            gc.collect()  # freeing an earlier pack's graph during a capture would spoil it
             graph, slots = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
             with torch.cuda.graph(graph, stream=self.stream):  # records, and runs nothing
                 self.graphs[shapes] = graph, slots, self.function(*slots)
