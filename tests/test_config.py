@@ -42,6 +42,7 @@ def test_every_sweep_has_its_size():
         "paper": 450,
         "paper_tuned": 675,
         "absolute": 48,
+        "absolute_deep": 8,
         "flags": 600,
         "depth": 300,
         "abs_mixtures": 60,
