@@ -136,6 +136,7 @@ def test_a_misspelling_is_named_with_the_valid_choices(multiact, folder, multiru
         ("training.lr=-1", "training.lr"),
         ("training.epochs=true", "should be a number"),
         ("seed=-1", "seed"),
+        ("scheme=once_triple scheme.palette=[]", "scheme.palette: should not be empty"),
         ("seed=range(0)", "no runs"),
         ("scheme=glob(nothing*)", "no runs"),
         ("sweep=demo,paper", "one sweep file at a time"),

@@ -48,6 +48,8 @@ class Spec(BaseModel):
                 cause = str(problem["ctx"]["error"])
             elif problem["type"] == "missing":
                 cause = "is required"
+            elif problem["type"] == "too_short":
+                cause = "should not be empty"
             else:
                 cause = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
             raise InputError(f"{where}: {cause}" if where else cause) from None
