@@ -4,4 +4,4 @@ grid:
   architecture: [lenet, lenet_conv120, lenet_small, lenet_tiny]
   scheme: [tanh, relu, selu, abs]
   training: ladder
-  seed: range(3)
+  seed: range(5)

@@ -41,7 +41,7 @@ def test_every_sweep_has_its_size():
         "demo": 35,
         "paper": 450,
         "paper_tuned": 675,
-        "absolute": 48,
+        "absolute": 80,
         "absolute_deep": 8,
         "flags": 600,
         "depth": 300,
