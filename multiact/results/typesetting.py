@@ -83,13 +83,14 @@ def for_latex(table: Table) -> str:
 
 def _latex_lines(table: Table) -> Iterator[str]:
     yield r"% Needs \usepackage{booktabs}. Include it with \input, in a table environment or not."
+    yield r"{\footnotesize"  # so that four columns fit an article's text width
     for start in range(0, len(table.columns), _LATEX_COLUMNS):
         block = slice(start, start + _LATEX_COLUMNS)
         headings = [
             r"\shortstack[l]{" + r"\\".join(_latex(part) for part in column.short_heading) + "}"
             for column in table.columns[block]
         ]
-        yield rf"\noindent\begin{{tabular}}{{l{'l' * len(headings)}}}"
+        yield rf"\noindent\begin{{tabular}}{{@{{}}l{'l' * len(headings)}@{{}}}}"
         yield r"\toprule"
         yield " & ".join(["scheme", *headings]) + r" \\"
         yield r"\midrule"
@@ -99,7 +100,7 @@ def _latex_lines(table: Table) -> Iterator[str]:
             yield " & ".join([label, *texts]) + r" \\"
         yield r"\bottomrule"
         yield r"\end{tabular}\par\medskip"
-    yield rf"{{\noindent\footnotesize {_latex(' '.join(table.notes))}\par}}"
+    yield rf"\noindent {_latex(' '.join(table.notes))}\par}}"
 
 
 def _latex(text: str) -> str:
