@@ -24,6 +24,7 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.versus
 	MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
 		$(BIN)/python -m benchmarks.breadth
+	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.scale
 
 published: .venv/.with-base

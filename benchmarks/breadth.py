@@ -32,7 +32,6 @@ CASES = {
     "mlp": MNIST,
     "mlp, bfloat16": f"{MNIST} precision=bfloat16",
     "mlp, batch 200, SGD": f"{MNIST} training=paper_mlp",
-    "mlp, batch 200, SGD, bfloat16": f"{MNIST} training=paper_mlp precision=bfloat16",
     "mlp, 3 × 2048 wide": f"{MNIST} architecture.width=2048 architecture.depth=3",
     "mlp, 16 × 50 wide": f"{MNIST} architecture.width=50 architecture.depth=16",
     "mlp, batch 1": f"{MNIST} training.batch_size=1",
