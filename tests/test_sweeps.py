@@ -21,8 +21,9 @@ from conftest import TINY, options_for, runs_of, start, timeless, train_here, wa
 
 from multiact.engines.pack import PackEngine
 from multiact.errors import InputError, StoreError
-from multiact.launch import planning, trainer
+from multiact.launch import choosing, planning, trainer
 from multiact.launch.devices import local_devices
+from multiact.launch.preflight import Profile
 from multiact.runs.store import HISTORY, WEIGHTS, Store
 from multiact.shipped import ROOT
 
@@ -258,6 +259,17 @@ def test_wide_convolutions_are_left_to_pytorch_on_the_cpu(folder, channels, engi
     for device, expected in [("cpu", engine), ("cuda:0", "pack")]:
         (pack,) = planning.plan(runs, {runs[0].id}, options_for(folder), [device]).packs
         assert pack.engine == expected
+
+
+@pytest.mark.parametrize(
+    ("has_bfloat16", "cores", "engine"),
+    [(True, 2, "single"), (True, 1, "pack"), (False, 2, "pack")],
+)
+def test_pytorch_spreads_bfloat16_convolutions(monkeypatch, has_bfloat16, cores, engine):
+    monkeypatch.setattr(choosing, "cpu_has", lambda feature: has_bfloat16)
+    (run,) = runs_of("architecture=cnn", "precision=bfloat16")
+    heavy = Profile([], 0, 0, multiplications=10**6, wide_multiplications=0)
+    assert choosing.choose(run.experiment, heavy, "auto", True, cores).engine == engine
 
 
 def test_devices(folder, monkeypatch):

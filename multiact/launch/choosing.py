@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from multiact.errors import InputError
 from multiact.kernels.activations import COMPILED
+from multiact.kernels.compiling import cpu_has
 from multiact.launch.preflight import Profile
 from multiact.spec.run import Experiment
 from multiact.spec.scheme import ACTIVATIONS
@@ -53,6 +54,8 @@ def _pytorch_is_faster(experiment: Experiment, profile: Profile, threads: int) -
     kinds: set[str] = {layer.kind for layer in experiment.architecture.layers}
     without_kernels = kinds & {"batch_norm", "dropout"}
     without_kernels |= experiment.scheme.activations - set(COMPILED)
+    if experiment.precision == "bfloat16" and "conv" in kinds and cpu_has("avx512bf16"):
+        without_kernels.add("bfloat16 convolutions")
     if threads > 1 and without_kernels:
         return f"only PyTorch can spread {min(without_kernels)} over idle cores"
     return None
