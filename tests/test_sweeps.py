@@ -63,19 +63,16 @@ def test_a_sweep_stores_repeats_grows_and_heals(multiact, folder):
 
 def test_a_sweep_killed_at_random_moments_ends_as_an_unbroken_one(multiact, folder):
     sweep = (
-        *(
-            "scheme=abs,everytime_triple",
-            "seed=range(3)",
-            "dataset=japan",
-            "architecture.width=300",
-            "name=t",
-        ),
-        *("training=ladder", "training.epochs=40", "training.patience=8", "device=cpu"),
+        *("scheme=abs,everytime_triple", "seed=range(3)", "architecture.width=300", "name=t"),
+        *("training=ladder", "training.epochs=40", "training.batch_size=16"),
+        *("device=cpu", "workers=2"),
     )
     assert multiact(*sweep, "output_dir=whole").status == 0
+    # Moments are shares of the training time, so that a fast machine is interrupted as often.
+    duration = pd.read_csv("whole/t/runs.csv").seconds.sum() / 2
     moments, kills, finished = random.Random(0), 0, {}
     while True:
-        process = start(*sweep, "output_dir=broken", "checkpoint_seconds=0.05")
+        process = start(*sweep, "output_dir=broken", f"checkpoint_seconds={duration / 100:.4f}")
         started = time.time_ns()
 
         def training(process=process, started=started):
@@ -84,7 +81,7 @@ def test_a_sweep_killed_at_random_moments_ends_as_an_unbroken_one(multiact, fold
             return saving or process.poll() is not None
 
         wait_for(training)
-        time.sleep(moments.uniform(0.1, 0.2) * 2.5**kills)
+        time.sleep(duration * moments.uniform(0.04, 0.08) * 2.5**kills)
         if process.poll() is not None:
             break
         os.killpg(process.pid, signal.SIGKILL)
