@@ -22,8 +22,7 @@ slurm-check: .venv/.with-dev
 
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.versus
-	MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 GOMP_SPINCOUNT=20000 \
-		$(BIN)/python -m benchmarks.breadth
+	$(BIN)/python -m benchmarks.breadth
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.scale
 

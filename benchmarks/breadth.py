@@ -1,8 +1,11 @@
 """Shapes and settings that nothing was tuned for, as the time of a training step."""
 
 import logging
+import multiprocessing
+import os
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from unittest.mock import patch
 
 import numpy as np
@@ -17,6 +20,7 @@ from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
 from multiact.kernels.threads import set_threads
 from multiact.launch.planning import plan
+from multiact.launch.workers import ENVIRONMENT
 from multiact.nn.models import build_model
 from multiact.training.engine import Epoch
 
@@ -131,4 +135,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    os.environ.update(ENVIRONMENT)  # which only a new process reads
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(main).result()

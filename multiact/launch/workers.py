@@ -18,7 +18,7 @@ from multiact.launch.packs import Pack
 from multiact.spec.options import Options
 from multiact.spec.run import Run
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     # Otherwise glibc hands large buffers back to the kernel, and faults them in again at each step.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
@@ -46,7 +46,7 @@ class Answer(NamedTuple):
 
 class Worker:
     def __init__(self, options: Options) -> None:
-        for name, value in _ENVIRONMENT.items():
+        for name, value in ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
