@@ -173,7 +173,10 @@ def test_the_packed_step_needs_no_value_on_the_host():
     assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-def test_replayed_graphs_see_new_draws_batches_masks_and_rates(monkeypatch):
+@pytest.mark.parametrize(
+    "settings", [(*NORMED, "training.optimizer=sgd"), CONV], ids=["sgd", "adam"]
+)
+def test_replayed_graphs_see_new_draws_batches_masks_and_rates(monkeypatch, settings):
     def engine(runs, data):
         pack = PackEngine(runs, data, kernels=False)
         pack.learn, pack.infer = Replayed(pack.learn), Replayed(pack.infer)
@@ -181,5 +184,5 @@ def test_replayed_graphs_see_new_draws_batches_masks_and_rates(monkeypatch):
 
     simulated_cuda.install(monkeypatch)
     varied = ("scheme=everytime_triple", "scheme.at_eval=sample,mean", "training.epochs=1,2")
-    runs = runs_of(*SMALL, *NORMED, *varied, "training.optimizer=sgd", "training.schedule=cosine")
+    runs = runs_of(*SMALL, *settings, *varied, "training.schedule=cosine")
     assert_agrees(runs, engine)
