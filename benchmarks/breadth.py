@@ -18,7 +18,7 @@ from multiact.config import application, sweeper
 from multiact.data.resident import data_for
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
-from multiact.kernels.threads import set_threads
+from multiact.kernels.cpu.threads import set_threads
 from multiact.launch.planning import plan
 from multiact.launch.workers import ENVIRONMENT
 from multiact.nn.models import build_model

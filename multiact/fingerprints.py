@@ -6,7 +6,7 @@ from pathlib import Path
 from multiact.data.userfiles import content_fingerprint
 from multiact.errors import InputError
 from multiact.spec.run import Dataset, Experiment
-from multiact.spec.scheme import ACTIVATIONS
+from multiact.spec.scheme import is_import_path
 from multiact.usercode import code_fingerprint, nested_targets
 
 
@@ -31,7 +31,7 @@ def check_unchanged(experiment: Experiment) -> None:
 
 def _fingerprints(experiment: Experiment) -> dict[str, str | None]:
     target, dataset = experiment.architecture.target, experiment.dataset
-    imported = sorted(experiment.scheme.activations - ACTIVATIONS.keys())
+    imported = sorted(filter(is_import_path, experiment.scheme.entries))
     return {
         "dataset": _of_data(dataset) if dataset.path or dataset.target else None,
         "architecture": code_fingerprint(target, *nested_targets(experiment.architecture.args))

@@ -1,8 +1,12 @@
 """Random streams keyed by seed and purpose, so that no run depends on its company in a pack."""
 
 import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+import torch
 from torch import Tensor
 
 RANGE = 2**32
@@ -16,6 +20,26 @@ def stream_key(seed: int, purpose: str, *position: int) -> int:
 
 def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
     return np.random.default_rng(stream_key(seed, purpose, *position))
+
+
+def seed_global_generators(key: int) -> None:
+    """For the user's code, which may draw from Python, NumPy or PyTorch."""
+    random.seed(key)
+    np.random.seed(key % RANGE)
+    torch.default_generator.manual_seed(key)
+
+
+@contextmanager
+def seeded(key: int) -> Iterator[None]:
+    """Seed the global generators, and afterwards put them back as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            seed_global_generators(key)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def random_bits(key: Tensor, counter: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import nn
 from multiact import MultiActivation
 from multiact.engines.kernel_backend import KernelBackend
 from multiact.engines.network import Network
-from multiact.kernels import activations, bfloat16, threads
+from multiact.kernels.cpu import activations, bfloat16, threads
 from multiact.nn.mixing import activation_named
 
 samples = st.integers(1, 40)

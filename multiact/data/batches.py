@@ -1,5 +1,6 @@
 """One epoch's batches, shuffled and augmented as each seed says."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,19 +17,27 @@ from multiact.spec.run import Training
 def steps_per_epoch(samples: int, batch_size: int) -> int:
     # A last batch of one sample is left out: batch norm cannot train on it.
     lone_sample = samples > batch_size > 1 and samples % batch_size == 1
-    return -(-samples // batch_size) - lone_sample
+    return math.ceil(samples / batch_size) - lone_sample
 
 
 class Batches:
-    """Batches are [seeds, samples, ...], with one row for all when the seeds are equal."""
+    """Inputs are [seeds, samples, ...], and targets [members, samples]."""
 
-    def __init__(self, data: Data, training: Training, seeds: Sequence[int], epoch: int) -> None:
-        self.data, self.training = data, training
-        self.seeds, self.epoch = seeds[:1] if len(set(seeds)) == 1 else seeds, epoch
+    def __init__(
+        self, data: Data, training: Training, seeds: Sequence[int], epoch: int, sources: Tensor
+    ) -> None:
+        """`sources` gives each member's position in `seeds`."""
+        self.data, self.training, self.seeds, self.epoch = data, training, seeds, epoch
         count = len(data.train)
         order = self._drawn("order", lambda random: random.permutation(count))
-        self.order = order.to(data.train.inputs.device).split(training.batch_size, 1)
-        self.labels = data.train.labels[order.to(data.device)].split(training.batch_size, 1)
+        # Laid out step by step, so that a step's indices need no copy.
+        size = training.batch_size
+        full_steps = count // size
+        by_step = order[:, : full_steps * size].unflatten(1, (full_steps, size)).transpose(0, 1)
+        home = data.train.inputs.device
+        self.order = [*by_step.contiguous().to(home), order[:, full_steps * size :].contiguous().to(home)]
+        targets = data.train.targets[order.to(data.device)][sources]
+        self.targets = targets.split(training.batch_size, 1)
         if training.flip or training.crop:
             choices = [1 + training.flip, 2 * training.crop + 1, 2 * training.crop + 1]
             moves = self._drawn("augment", lambda random: random.integers(choices, size=(count, 3)))
@@ -40,11 +49,11 @@ class Batches:
         if self.training.flip or self.training.crop:
             moves = self.moves[step].reshape(-1, 3)
             inputs = augmented(inputs.to(self.data.device), moves, self.training.crop)
-        return self.data.scaled(inputs).view(*indices.shape, *inputs.shape[1:]), self.labels[step]
+        return self.data.scaled(inputs).view(*indices.shape, *inputs.shape[1:]), self.targets[step]
 
     def _drawn(self, purpose: str, draw: Callable[[np.random.Generator], Array]) -> Tensor:
-        by_seed = {seed: draw(generator(seed, purpose, self.epoch)) for seed in set(self.seeds)}
-        return torch.from_numpy(np.stack([by_seed[seed] for seed in self.seeds]))
+        drawn = [draw(generator(seed, purpose, self.epoch)) for seed in self.seeds]
+        return torch.from_numpy(np.stack(drawn))
 
 
 def augmented(images: Tensor, moves: Tensor, margin: int) -> Tensor:

@@ -14,6 +14,8 @@ from multiact.data.samples import Array, stratified_split
 from multiact.data.sources import load_samples
 from multiact.errors import InputError
 from multiact.spec.run import Dataset, Experiment, Scaling
+from multiact.tasks.classification import Classification, Task
+from multiact.tasks.metrics import SPLITS
 
 _MOST_OF_A_GPU = 0.5
 
@@ -23,7 +25,7 @@ class Split:
     """Inputs stay as they were stored (8-bit images take a quarter of the room) until batched."""
 
     inputs: Tensor
-    labels: Tensor
+    targets: Tensor
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -47,6 +49,16 @@ class Data:
     @property
     def device(self) -> torch.device:
         return self.scale.device
+
+    @property
+    def task(self) -> Task:
+        return Classification(len(self.classes))
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Those that have samples, by name."""
+        names = (*SPLITS, "plane")
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     def scaled(self, inputs: Tensor) -> Tensor:
         ready = inputs.to(self.device, non_blocking=True).to(self.scale.dtype, copy=True)

@@ -1,68 +1,53 @@
-"""Which activation each unit of each member has, pass by pass."""
+"""Which block of units each palette entry serves, for each member, site and pass."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from multiact.grouping import grouped
 from multiact.nn.activation import FIRST_EVALUATION_PASS, MultiActivation
-from multiact.nn.models import sites_of
 
 
 class Draws:
-    """Holds `shares`, [members, activations, the units of all sites], for the present pass."""
+    """Holds `edges`, [sites, members, entries + 1], for the present pass.
 
-    def __init__(self, models: Sequence[nn.Module], like: Tensor) -> None:
-        self.sites = [sites_of(model) for model in models]
-        everywhere = [site for sites in self.sites for site in sites]
-        self.activations = sorted({name for site in everywhere for name in site.rule.palette})
-        self.redraws = any(site.rule.redraws for site in everywhere)
-        self.samples = any(site.rule.redraws and not site.averages for site in everywhere)
-        self.edges = list(accumulate((site.rule.units for site in self.sites[0]), initial=0))
-        self.kinds = torch.arange(len(self.activations), dtype=torch.uint8).to(like.device)[:, None]
-        self.shares = like.new_zeros(len(models), len(self.activations), self.edges[-1])
-        self.mean_shares = torch.zeros_like(self.shares)
-        self.averaging = torch.zeros_like(self.shares, dtype=torch.bool)
-        for member, sites in enumerate(self.sites):
-            for site in sites:
-                if site.averages:
-                    units = self.units_of(site.rule.index)
-                    self.averaging[member, :, units] = True
-                    expected = site.mean_shares.view(torch.float64).to(like)
-                    for code, share in zip(self._codes_of(site), expected, strict=True):
-                        self.mean_shares[member, code, units] += share
-        self.use(self.table(0, 1)[0])
+    Entry j of a palette serves the units from edge j up to edge j + 1. Short palettes are filled
+    up with entries that serve none.
+    """
 
-    def units_of(self, index: int) -> slice:
-        return slice(self.edges[index], self.edges[index + 1])
-
-    def shares_at(self, index: int) -> Tensor:
-        return self.shares[:, :, self.units_of(index)]
+    def __init__(self, sites: Sequence[Sequence[MultiActivation]], device: torch.device) -> None:
+        """`sites` has a row for each member."""
+        placed = [(member, site) for member, row in enumerate(sites) for site in row]
+        self.entries = max(len(site.rule.palette) for _, site in placed)
+        self.redraws = any(site.rule.redraws for _, site in placed)
+        self.samples = any(site.rule.redraws and not site.averages for _, site in placed)
+        self.fixed = torch.zeros(len(sites[0]), len(sites), self.entries + 1, dtype=torch.int64)
+        self.redrawing = []
+        for alike in grouped(placed, lambda pair: pair[1].rule):
+            rule, members = alike[0][1].rule, torch.tensor([member for member, _ in alike])
+            sizes = torch.stack([site.sizes for _, site in alike])
+            self.fixed[rule.index, members] = self._edges_of(sizes)
+            if rule.redraws:
+                keys = torch.stack([site.key for _, site in alike])
+                self.redrawing.append((rule, members.to(device), keys.to(device)))
+        self.fixed = self.fixed.to(device)
+        self.edges = self.fixed.clone()
+        averaging = [[site.averages for site in row] for row in sites]
+        self.averaging = torch.tensor(averaging, device=device).T
 
     def table(self, first_pass: int, passes: int) -> Tensor:
-        """[passes, members, 1, units] of indices into `activations`."""
-        table = np.empty((passes, len(self.sites), 1, self.edges[-1]), np.uint8)
-        numbers = first_pass + torch.arange(passes)
-        for member, sites in enumerate(self.sites if passes else []):
-            for site in sites:
-                sizes = (
-                    site.rule.sizes(site.key, numbers) if site.rule.redraws else site.sizes[None]
-                )
-                codes = np.tile(np.array(self._codes_of(site), np.uint8), len(sizes))
-                drawn = codes.repeat(sizes.numpy().ravel()).reshape(len(sizes), -1)
-                table[:, member, 0, self.units_of(site.rule.index)] = drawn
-        return torch.from_numpy(table).to(self.shares.device)
+        """The edges of so many passes."""
+        table = self.fixed.repeat(passes, 1, 1, 1)
+        numbers = first_pass + torch.arange(passes, device=table.device)[:, None]
+        for rule, members, keys in self.redrawing:
+            table[:, rule.index, members] = self._edges_of(rule.sizes(keys, numbers))
+        return table
 
     def evaluation_table(self, passes: int) -> Tensor:
-        return self.table(FIRST_EVALUATION_PASS, passes)
+        """A site that averages its draws has no blocks in evaluation, but a blend."""
+        return self.table(FIRST_EVALUATION_PASS, passes) * ~self.averaging[..., None]
 
-    def use(self, codes: Tensor, evaluating: bool = False) -> None:
-        """Take a row of a table. The buffer is written in place, since a CUDA graph reads it."""
-        self.shares.copy_(codes == self.kinds)
-        if evaluating:
-            torch.where(self.averaging, self.mean_shares, self.shares, out=self.shares)
-
-    def _codes_of(self, site: MultiActivation) -> list[int]:
-        return [self.activations.index(name) for name in site.rule.palette]
+    def _edges_of(self, sizes: Tensor) -> Tensor:
+        padding = 1, self.entries - sizes.shape[-1]
+        return torch.nn.functional.pad(sizes, padding).cumsum(-1)

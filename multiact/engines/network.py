@@ -1,21 +1,20 @@
-"""Many copies of one layer list as one network, on activations of [members, samples, ...]."""
+"""Many copies of one layer list as one network, whose parameters lie in one flat tensor."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from multiact.engines.draws import Draws
+from multiact.engines.sites import PackedSite
+from multiact.graphs.checking import never_falls
 from multiact.nn.activation import MultiActivation
-from multiact.nn.dropout import KeyedDropout, dropped
-from multiact.nn.mixing import activation_named, by_shares
-from multiact.nn.models import Shape, shape_after
+from multiact.nn.dropout import KeyedDropout
+from multiact.nn.models import Shape, shape_after, sites_of
 from multiact.training.engine import Weights
 
-# Activations that never fall, so that it is all the same whether a maximum is taken before them.
-MONOTONE = {"relu", "relu6", "sigmoid", "tanh", "selu", "elu", "leaky_relu", "softplus", "identity"}
 _ALIGNMENT = 16
 
 
@@ -29,10 +28,17 @@ class Stage:
     output_shape: Shape
     offsets: dict[str, int] = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)
+    site: PackedSite | None = None
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.offsets or (self.site and self.site.rows))
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """This layer's part of [members, all parameters]."""
-        shapes = {name: parameter.shape for name, parameter in self.module.named_parameters()}
+        if self.site:
+            return {"learnt": self.site.learnt(flat)} if self.site.rows else {}
+        shapes = {name: self.module.get_parameter(name).shape for name in self.offsets}
         return {
             name: flat[:, start : start + shapes[name].numel()].unflatten(1, shapes[name])
             for name, start in self.offsets.items()
@@ -40,94 +46,103 @@ class Stage:
 
 
 class Network:
+    """`weights` and `gradients` are [members, all parameters].
+
+    The activations' own parameters come last, from `first_learnt` on.
+    """
+
     def __init__(self, models: Sequence[nn.Sequential], shape: Shape, like: Tensor) -> None:
         """The members' weights get the device and type of `like`."""
         self.members, self.training = len(models), True
-        self.draws = Draws(models, like)
-        self.functions = [activation_named(name) for name in self.draws.activations]
+        by_member = [sites_of(model) for model in models]
+        self.draws = Draws(by_member, like.device)
+        self.sites = [
+            PackedSite(sites, self.draws.entries, like) for sites in zip(*by_member, strict=True)
+        ]
+        self.graphs = sorted({g for site in self.sites for g in site.graphs}, key=lambda g: g.key)
         self.pass_number = torch.zeros((), dtype=torch.int64, device=like.device)
-        self.stages, size = [], 0
-        for position in _pooling_first(models[0], set(self.draws.activations) <= MONOTONE):
-            module = models[0][position]
-            stage = Stage(str(position), module, shape, shape_after(module, shape))
-            for name, parameter in module.named_parameters():
-                stage.offsets[name] = size
-                size += -(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT
-            for name, _ in module.named_buffers():
-                if name in ("running_mean", "running_var") or isinstance(module, KeyedDropout):
-                    stacked = torch.stack([model[position].get_buffer(name) for model in models])
-                    stage.buffers[name] = stacked.to(
-                        like if stacked.is_floating_point() else like.device
-                    )
+        self.stages: list[Stage] = []
+        size = 0
+        for position in self._pooling_first(models[0]):
+            stage = self._stage(models, position, shape, like)
+            for name, parameter in () if stage.site else stage.module.named_parameters():
+                stage.offsets[name], size = size, size + _aligned(parameter.numel())
             self.stages.append(stage)
             shape = stage.output_shape
+        self.first_learnt = size
+        for site in self.sites:
+            site.offset, size = size, size + _aligned(site.rows * site.units)
         self.weights = like.new_zeros(self.members, size)
         self.gradients = torch.zeros_like(self.weights)
-        self.state = {
-            f"{stage.name}.{name}": tensor
-            for stage in self.stages
-            for name, tensor in (stage.views(self.weights) | stage.buffers).items()
-        }
-        for member, model in enumerate(models):
-            self.load(member, model.state_dict())
+        self._load_initial(models)
+
+    def read(self, flat: Tensor, member: int) -> Weights:
+        """One member's row of weights, gradients or moments, by name and on the CPU."""
+        row, named = flat[member].to("cpu", copy=True), {}
+        for stage in self.stages:
+            if stage.site:
+                parts = stage.site.read(row, member)
+            else:
+                parts = {name: view[0] for name, view in stage.views(row[None]).items()}
+            named |= {f"{stage.name}.{name}": part for name, part in parts.items()}
+        return named
+
+    def write(self, flat: Tensor, member: int, named: Weights) -> None:
+        for stage in self.stages:
+            if stage.site:
+                own = {name: named[f"{stage.name}.{name}"] for name in stage.site.places[member]}
+                stage.site.write(flat[member], member, own)
+            else:
+                for name, view in stage.views(flat[member, None]).items():
+                    view[0] = named[f"{stage.name}.{name}"]
 
     def state_dict(self, member: int) -> Weights:
-        return {name: value[member].to("cpu", copy=True) for name, value in self.state.items()}
+        buffers = {name: each[member].to("cpu", copy=True) for name, each in self._buffers().items()}
+        return self.read(self.weights, member) | buffers
 
     def load(self, member: int, weights: Weights) -> None:
-        for name, tensor in self.state.items():
-            tensor[member] = weights[name]
+        self.write(self.weights, member, weights)
+        for name, buffer in self._buffers().items():
+            buffer[member] = weights[name]
 
-    def apply(self, stage: Stage, x: Tensor, parameters: dict[str, Tensor]) -> Tensor:
-        """One layer in PyTorch's operations. `x` may have one row that all members share."""
-        module, members = stage.module, self.members
-        match module:
-            case nn.Flatten():
-                return x.flatten(2)
-            case nn.Conv2d(stride=stride, padding=padding):
-                weight, bias = (each.flatten(0, 1) for each in parameters.values())
-                y = functional.conv2d(_folded(x), weight, bias, stride, padding, groups=len(x))
-                return _unfolded(y, members)
-            case nn.MaxPool2d() | nn.AvgPool2d():
-                return _unfolded(module(_folded(x)), len(x))
-        x = x.expand(members, *x.shape[1:])
-        match module:
-            case nn.Linear():
-                return torch.baddbmm(parameters["bias"][:, None], x, parameters["weight"].mT)
-            case MultiActivation():
-                return self._mixed(x, self.draws.shares_at(module.rule.index))
-            case KeyedDropout(rate=rate):
-                keys = stage.buffers["key"]
-                return dropped(x, rate, keys, self.pass_number) if self.training else x
-            case nn.BatchNorm1d() | nn.BatchNorm2d():
-                mean, variance = (statistic.view(-1) for statistic in stage.buffers.values())
-                weight, bias = (each.flatten() for each in parameters.values())
-                y = functional.batch_norm(_folded(x), mean, variance, weight, bias, self.training)
-                return _unfolded(y, members)
-        raise TypeError(f"{type(module).__name__} cannot be packed")
+    def _buffers(self) -> dict[str, Tensor]:
+        return {f"{s.name}.{name}": each for s in self.stages for name, each in s.buffers.items()}
 
-    def _mixed(self, x: Tensor, shares: Tensor) -> Tensor:
-        if len(self.functions) == 1:
-            return self.functions[0](x)
-        spread = shares.reshape(*shares.shape[:2], 1, -1, *[1] * (x.ndim - 3))
-        return by_shares(x, self.functions, spread.unbind(1))
+    def _load_initial(self, models: Sequence[nn.Sequential]) -> None:
+        """Members that hold the same tensors share one transfer to the device."""
+        holders: dict[tuple[int, ...], int] = {}
+        for member, model in enumerate(models):
+            identity = tuple(map(id, model.parameters()))
+            if identity in holders:
+                self.weights[member] = self.weights[holders[identity]]
+            else:
+                holders[identity] = member
+                self.write(self.weights, member, model.state_dict())
 
+    def _stage(
+        self, models: Sequence[nn.Sequential], position: int, shape: Shape, like: Tensor
+    ) -> Stage:
+        module = models[0][position]
+        stage = Stage(str(position), module, shape, shape_after(module, shape))
+        if isinstance(module, MultiActivation):
+            stage.site = self.sites[module.rule.index]
+            return stage
+        for name, _ in module.named_buffers():
+            if name in ("running_mean", "running_var") or isinstance(module, KeyedDropout):
+                stacked = torch.stack([model[position].get_buffer(name) for model in models])
+                stage.buffers[name] = stacked.to(like if stacked.is_floating_point() else like.device)
+        return stage
 
-def _pooling_first(model: nn.Sequential, monotone: bool) -> list[int]:
-    """The order in which to run the layers: pooling first quarters the cost of a site."""
-    order = list(range(len(model)))
-    for position in range(len(model) - 1):
-        site, following = model[position], model[position + 1]
-        if monotone and isinstance(site, MultiActivation) and isinstance(following, nn.MaxPool2d):
-            order[position : position + 2] = position + 1, position
-    return order
+    def _pooling_first(self, model: nn.Sequential) -> list[int]:
+        """The order in which to run the layers: pooling first quarters the cost of a site."""
+        order = list(range(len(model)))
+        for position in range(len(model) - 1):
+            site, following = model[position], model[position + 1]
+            is_pooled = isinstance(site, MultiActivation) and isinstance(following, nn.MaxPool2d)
+            if is_pooled and all(map(never_falls, self.graphs)):
+                order[position : position + 2] = position + 1, position
+        return order
 
 
-def _folded(x: Tensor) -> Tensor:
-    """Members join the channels, as grouped convolutions want them."""
-    folded = x.transpose(0, 1).flatten(1, 2)
-    return folded.contiguous(memory_format=torch.channels_last) if folded.ndim == 4 else folded
-
-
-def _unfolded(x: Tensor, members: int) -> Tensor:
-    return torch.unflatten(x, 1, (members, -1)).transpose(0, 1)
+def _aligned(count: int) -> int:
+    return math.ceil(count / _ALIGNMENT) * _ALIGNMENT

@@ -1,132 +1,134 @@
 """Many runs at once. They may differ in scheme, seed, rates and length, but not in shape."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
 from multiact.engines.autograd_backend import AutogradBackend
+from multiact.engines.backend import Backend
 from multiact.engines.cuda_graph import Replayed
-from multiact.engines.kernel_backend import KernelBackend
 from multiact.engines.network import Network
-from multiact.kernels.optimizers import BETA1, BETA2, Step
-from multiact.nn.models import build_model
-from multiact.spec.run import Run, Training
-from multiact.training.engine import Epoch, Weights, mixed_precision, predicted_classes
-
-
-def moments_kept(training: Training) -> int:
-    return int(training.momentum > 0) if training.optimizer == "sgd" else 2
+from multiact.nn.dropout import KeyedDropout
+from multiact.nn.models import build_layer_lists
+from multiact.spec.methods import CPU_KERNELS, Method
+from multiact.spec.run import Run
+from multiact.training import optimizers
+from multiact.training.engine import Epoch, Evaluation, Weights, evaluation_of
 
 
 class PackEngine:
-    def __init__(self, runs: Sequence[Run], data: Data, kernels: bool | None = None) -> None:
-        """`kernels` chooses the backend. By default the CPU gets them, and a GPU autograd."""
-        self.data, self.seeds = data, [run.seed for run in runs]
+    def __init__(self, runs: Sequence[Run], data: Data, method: Method = CPU_KERNELS) -> None:
+        self.runs, self.data = runs, data
         self.trainings = [run.experiment.training for run in runs]
         self.batch_size = min(self.trainings[0].batch_size, len(data.train))
-        models = [cast(nn.Sequential, build_model(r, data.shape, len(data.classes))) for r in runs]
-        self.network = network = Network(models, data.shape, like=data.scale)
-        on_gpu, precision = data.device.type == "cuda", runs[0].experiment.precision
-        self.backend: KernelBackend | AutogradBackend
-        if not on_gpu if kernels is None else kernels:
-            shared, may_round = len(set(self.seeds)) == 1, precision == "bfloat16"
-            self.backend = KernelBackend(network, self.batch_size, shared, may_round)
-            self.autocast: Any = nullcontext()
-        else:
-            self.backend = AutogradBackend(network, network.stages)
-            self.autocast = mixed_precision(precision, data.device)
-        self.moments = data.scale.new_zeros(moments_kept(self.trainings[0]), *network.weights.shape)
-        self.losses: list[Tensor] = []
-        self.matrices = [
-            view
-            for stage in sorted(network.stages, key=lambda stage: int(stage.name))
-            for view in stage.views(network.gradients).values()
-            if view.ndim > 2
-        ]
-        smoothing, classes = self.trainings[0].label_smoothing, len(data.classes)
-        self.targets = (torch.eye(classes).to(data.scale) * (1 - smoothing)) + smoothing / classes
-        self.learn: Callable[..., Tensor] = Replayed(self.step) if on_gpu else self.step
-        self.infer: Callable[..., Tensor] = Replayed(self._logits) if on_gpu else self._logits
+        # Members that share a seed share their batches.
+        self.seeds = list(dict.fromkeys(run.seed for run in runs))
+        self.sources = torch.tensor([self.seeds.index(run.seed) for run in runs]).to(data.device)
+        self.one_source = torch.zeros_like(self.sources)
 
-    def step(self, inputs: Tensor, labels: Tensor, coefficients: Tensor) -> Tensor:
-        """One update of every member; returns their losses. Nothing here waits for the device."""
-        log_chances = self._logits(inputs).log_softmax(-1)
-        targets = functional.embedding(labels, self.targets)
-        self.backend.backward((log_chances.exp() - targets) / labels.shape[1])
-        self.backend.update(coefficients, self.moments)
-        return -(log_chances * targets).sum((1, 2))
+        self.models = build_layer_lists(runs, data.shape, data.task.outputs)
+        self.network = network = Network(self.models, data.shape, like=data.scale)
+        self.backend = self._backend(method)
+        self.optimizer = optimizers.optimizer_of(self.trainings[0])
+        self.moments = data.scale.new_zeros(self.optimizer.moments, *network.weights.shape)
+        self.losses = torch.zeros(len(runs), dtype=torch.float64, device=data.device)
+        self.drops = any(isinstance(stage.module, KeyedDropout) for stage in network.stages)
+        self.learn: Callable[..., None] = Replayed(self._step) if method.captured else self._step
+        self.infer: Callable[..., Tensor] = (
+            Replayed(self._outputs) if method.captured else self._outputs
+        )
 
     def begin(self, epoch: Epoch) -> None:
         steps, draws = epoch.rates.shape[1], self.network.draws
         self.network.training = True
-        self.batches = Batches(self.data, self.trainings[0], self.seeds, epoch.number)
+        self.batches = Batches(self.data, self.trainings[0], self.seeds, epoch.number, self.sources)
         self.first_pass = epoch.number * steps
-        self.codes = draws.table(self.first_pass, steps).unbind() if draws.redraws else None
+        draws.edges.copy_(draws.fixed)
+        self.edges = draws.table(self.first_pass, steps).unbind() if draws.redraws else None
         self.coefficients = self._coefficients(epoch).unbind()
 
     def train_step(self, step: int) -> None:
-        self.network.pass_number.fill_(self.first_pass + step)
-        if self.codes is not None:
-            self.network.draws.use(self.codes[step])
-        self.losses.append(self.learn(*self.batches[step], self.coefficients[step]))
+        # These buffers are written in place, since a CUDA graph reads them.
+        if self.drops:
+            self.network.pass_number.fill_(self.first_pass + step)
+        if self.edges is not None:
+            self.network.draws.edges.copy_(self.edges[step])
+        self.learn(*self.batches[step], self.coefficients[step])
 
     def take_losses(self) -> list[float]:
-        losses, self.losses = self.losses, []
-        return torch.stack(losses).double().sum(0).tolist() if losses else [0.0] * len(self.seeds)
+        losses = self.losses.tolist()
+        self.losses.zero_()
+        return losses
 
-    def gradient_norms(self) -> list[list[float]]:
-        norms = [matrix.flatten(1).double().norm(dim=1) for matrix in self.matrices]
-        return torch.stack(norms, 1).tolist()
+    def gradient_norms(self) -> Tensor:
+        layers = [stage for stage in self.network.stages if "weight" in stage.offsets]
+        gradients = [stage.views(self.network.gradients)["weight"] for stage in layers]
+        matrices = [gradient.flatten(1) for gradient in gradients if gradient.ndim > 2]
+        norms = [torch.linalg.vector_norm(each, dim=1, dtype=torch.float64) for each in matrices]
+        return torch.stack(norms, 1) if norms else self.losses.new_zeros(len(self.runs), 0)
 
-    def predict(self, split: Split) -> NDArray[np.int64]:
+    def evaluate(self, split: Split) -> Evaluation:
+        return evaluation_of(self.data.task, self.outputs(split), split.targets)
+
+    def outputs(self, split: Split) -> Iterator[Tensor]:
+        """[members, samples, outputs] for each batch, in evaluation mode."""
         self.network.training = False
         draws, batches = self.network.draws, split.inputs.split(self.batch_size)
-        codes = draws.evaluation_table(len(batches) if draws.samples else int(draws.redraws))
-        logits = []
+        edges = draws.evaluation_table(len(batches) if draws.samples else 1).unbind()
         for index, batch in enumerate(batches):
-            if index < len(codes):
-                draws.use(codes[index], evaluating=True)
-            logits.append(self.infer(self.data.scaled(batch)[None]))
-        return predicted_classes(logits)
+            if index < len(edges):
+                draws.edges.copy_(edges[index])
+            yield self.infer(self.data.scaled(batch)[None]).clone()
 
     def weights(self, member: int) -> Weights:
         return self.network.state_dict(member)
 
     def optimizer_state(self, member: int) -> Any:
-        return self.moments[:, member].to("cpu", copy=True)
+        return [self.network.read(moment, member) for moment in self.moments]
 
     def restore(self, member: int, weights: Weights, optimizer_state: Any = None) -> None:
         self.network.load(member, weights)
-        self.moments[:, member] = 0 if optimizer_state is None else optimizer_state
+        self.moments[:, member] = 0
+        for moment, saved in zip(self.moments, optimizer_state or (), strict=False):
+            self.network.write(moment, member, saved)
 
-    def _logits(self, inputs: Tensor) -> Tensor:
-        with self.autocast:
-            return self.backend.forward(inputs).to(inputs.dtype)
+    def _step(self, inputs: Tensor, targets: Tensor, coefficients: Tensor) -> None:
+        """One update of every member. Nothing here waits for the device."""
+        outputs = self.backend.forward(inputs, self.sources)
+        smoothing = self.trainings[0].label_smoothing
+        losses, gradient = self.data.task.losses_and_gradient(outputs, targets, smoothing)
+        self.losses += losses.sum(1)
+        self.backend.backward(gradient)
+        for site in self.network.sites:
+            site.sum_shared(self.network.gradients)
+        self.backend.update(self.optimizer, coefficients, self.moments)
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        return self.backend.forward(inputs, self.one_source)
+
+    def _backend(self, method: Method) -> Backend:
+        """Each compiler takes half a second to import, and Triton may not be installed."""
+        rounds = self.runs[0].experiment.precision == "bfloat16"
+        if method.backend == "numba":
+            from multiact.engines.numba_backend import NumbaBackend
+
+            return NumbaBackend(self.network, self.batch_size, len(self.seeds) == 1, rounds)
+        if method.backend == "triton":
+            from multiact.engines.triton_backend import TritonBackend
+
+            return TritonBackend(self.network, rounds)
+        return AutogradBackend(self.network, self.network.stages, rounds)
 
     def _coefficients(self, epoch: Epoch) -> Tensor:
-        """[steps, members, the fields of Step]"""
-
-        def setting(name: str) -> NDArray[Any]:
-            return np.array([getattr(training, name) for training in self.trainings])
-
-        rates, decay = epoch.rates.T, setting("weight_decay")
-        decoupled, is_adam = setting("optimizer") == "adamw", len(self.moments) == 2
-        updates = epoch.earlier_updates + np.arange(1, len(rates) + 1)[:, None]
-        step = Step(
-            rate=rates / (1 - BETA1**updates) if is_adam else rates,
-            decay=decay * ~decoupled,
-            shrink=1 - rates * decay * decoupled,
-            momentum=setting("momentum"),
-            correction=(1 - BETA2**updates) ** -0.5,
-            eps=setting("eps"),
-        )
-        table = np.ascontiguousarray(np.stack(np.broadcast_arrays(*step), axis=-1))
+        """[steps, members, 2, the fields of Step]: for weights, and for activations."""
+        factors = np.array([[run.experiment.scheme.lr_factor] for run in self.runs])
+        rates, updates = epoch.rates, epoch.earlier_updates
+        for_weights = optimizers.coefficients(self.trainings, rates, updates, decays=True)
+        for_sites = optimizers.coefficients(self.trainings, rates * factors, updates, decays=False)
+        table = np.ascontiguousarray(np.stack([for_weights, for_sites], axis=2))
         return torch.from_numpy(table).to(self.data.scale)

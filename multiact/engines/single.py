@@ -3,20 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
-from multiact.nn.activation import MultiActivation
-from multiact.nn.dropout import KeyedDropout
-from multiact.nn.models import build_model, sites_of
-from multiact.randomness import stream_key
+from multiact.nn.models import build_model, count_passes_from, sites_of
+from multiact.randomness import seed_global_generators, stream_key
 from multiact.spec.run import Run
-from multiact.training.engine import Epoch, Weights, mixed_precision, predicted_classes
+from multiact.training.engine import Epoch, Evaluation, Weights, evaluation_of, mixed_precision
 
 _EVALUATION_BATCH = 256
 
@@ -25,20 +20,20 @@ class SingleEngine:
     def __init__(self, runs: Sequence[Run], data: Data) -> None:
         (self.run,), self.data = runs, data
         self.training = self.run.experiment.training
-        self.model = build_model(self.run, data.shape, len(data.classes))
+        self.model = build_model(self.run, data.shape, data.task.outputs)
         self.model.to(data.device, data.scale.dtype)
         if self.run.experiment.architecture.layers:  # a user's model may rely on `.view`
             self.model.to(memory_format=torch.channels_last)
+        of_sites = {each for site in sites_of(self.model) for each in site.parameters()}
+        self.of_sites = [each for each in self.model.parameters() if each in of_sites]
+        self.of_layers = [each for each in self.model.parameters() if each not in of_sites]
         self.optimizer = self._fresh_optimizer()
         self.loss = torch.zeros(1, dtype=torch.float64, device=data.device)
-        self.autocast = mixed_precision(self.run.experiment.precision, data.device)
-        on_gpu = data.device.type == "cuda"
-        self.generator = (
-            torch.cuda.default_generators[data.device.index] if on_gpu else torch.default_generator
-        )
+        self.autocast = mixed_precision(self.run.experiment.precision == "bfloat16", data.device)
 
     def begin(self, epoch: Epoch) -> None:
-        self.batches = Batches(self.data, self.training, [self.run.seed], epoch.number)
+        only = torch.zeros(1, dtype=torch.int64)
+        self.batches = Batches(self.data, self.training, [self.run.seed], epoch.number, only)
         self.rates = epoch.rates[0].tolist()
         self.first_pass, self.next_step = epoch.number * len(self.rates), -1
         self.model.train()
@@ -46,41 +41,42 @@ class SingleEngine:
     def train_step(self, step: int) -> None:
         number = self.first_pass + step
         if step != self.next_step:  # from here on the modules count for themselves
-            for module in self.model.modules():
-                if isinstance(module, MultiActivation | KeyedDropout):
-                    module.passes.fill_(number)
+            count_passes_from(self.model, number)
         self.next_step = step + 1
-        # For the randomness in a user's model, which must not depend on where a run resumed.
-        self.generator.manual_seed(stream_key(self.run.seed, "dropout", number))
-        inputs, labels = (each[0] for each in self.batches[step])
+        self._seed_users_code(stream_key(self.run.seed, "dropout", number))
+        inputs, targets = (each[0] for each in self.batches[step])
         with self.autocast:
-            loss = functional.cross_entropy(
-                self.model(inputs), labels, label_smoothing=self.training.label_smoothing
-            )
+            outputs = self.model(inputs)
+            loss = self.data.task.mean_loss(outputs, targets, self.training.label_smoothing)
         self.optimizer.zero_grad()
         loss.backward()
-        self.optimizer.param_groups[0]["lr"] = self.rates[step]
+        layers, sites = self.optimizer.param_groups
+        layers["lr"] = self.rates[step]
+        sites["lr"] = self.rates[step] * self.run.experiment.scheme.lr_factor
         self.optimizer.step()
-        self.loss.add_(loss.detach(), alpha=len(labels))
+        self.loss.add_(loss.detach(), alpha=len(targets))
 
     def take_losses(self) -> list[float]:
         losses, self.loss = self.loss, torch.zeros_like(self.loss)
         return losses.tolist()
 
-    def gradient_norms(self) -> list[list[float]]:
-        gradients = [p.grad for p in self.model.parameters() if p.ndim > 1]
-        return [[0.0 if each is None else float(each.double().norm()) for each in gradients]]
+    def gradient_norms(self) -> Tensor:
+        gradients = [each.grad for each in self.of_layers if each.ndim > 1]
+        norms = self.loss.new_zeros(1, len(gradients))
+        for index, gradient in enumerate(gradients):
+            if gradient is not None:
+                norms[0, index] = gradient.double().norm()
+        return norms
 
     @torch.no_grad()
-    def predict(self, split: Split) -> NDArray[np.int64]:
+    def evaluate(self, split: Split) -> Evaluation:
         self.model.eval()
-        draws = any(site.rule.redraws and not site.averages for site in sites_of(self.model))
-        size = (
-            self.training.batch_size if draws else max(self.training.batch_size, _EVALUATION_BATCH)
-        )
-        with self.autocast:
-            logits = [self.model(self.data.scaled(x))[None] for x in split.inputs.split(size)]
-        return predicted_classes(logits)
+        self._seed_users_code(stream_key(self.run.seed, "evaluation"))
+        size = self.training.batch_size
+        if not any(site.rule.redraws and not site.averages for site in sites_of(self.model)):
+            size = max(size, _EVALUATION_BATCH)
+        outputs = map(self._outputs, split.inputs.split(size))
+        return evaluation_of(self.data.task, outputs, split.targets)
 
     def weights(self, member: int) -> Weights:
         # A site's draws follow from the seed. Without them, twins can share these weights.
@@ -101,13 +97,28 @@ class SingleEngine:
             self.optimizer.state_dict() | {"state": optimizer_state or {}}
         )
 
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        with self.autocast:
+            outputs: Tensor = self.model(self.data.scaled(inputs))
+        return outputs.to(self.data.scale.dtype)[None]
+
+    def _seed_users_code(self, key: int) -> None:
+        """What it draws must not depend on where a run resumed."""
+        seed_global_generators(key)
+        if self.data.device.type == "cuda":
+            torch.cuda.default_generators[self.data.device.index].manual_seed(key)
+
     def _fresh_optimizer(self) -> torch.optim.Optimizer:
-        training, parameters = self.training, self.model.parameters()
-        shared: dict[str, Any] = {"weight_decay": training.weight_decay, "fused": True}
+        training = self.training
+        # Decay would pull an activation toward whatever shape its parameters give at 0.
+        groups: list[dict[str, Any]] = [
+            {"params": self.of_layers, "weight_decay": training.weight_decay},
+            {"params": self.of_sites, "weight_decay": 0.0},
+        ]
         if training.optimizer == "sgd":
-            return torch.optim.SGD(parameters, momentum=training.momentum, **shared)
+            return torch.optim.SGD(groups, momentum=training.momentum, fused=True)
         adam = torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam
-        return adam(parameters, eps=training.eps, **shared)
+        return adam(groups, eps=training.eps, fused=True)
 
 
 def _copied(tensor: Tensor) -> Tensor:

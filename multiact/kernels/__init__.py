@@ -1,1 +1,1 @@
-"""CPU kernels, compiled by Numba. They keep 16 samples of a batch side by side in SIMD lanes."""
+"""The loops that a pack spends its time in, for each kind of device."""

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from multiact.errors import InputError
-from multiact.kernels.activations import COMPILED
-from multiact.kernels.compiling import cpu_has
+from multiact.kernels.cpu.activations import COMPILED
+from multiact.kernels.cpu.compiling import cpu_has
 from multiact.launch.preflight import Profile
 from multiact.spec.run import Experiment
 from multiact.spec.scheme import ACTIVATIONS

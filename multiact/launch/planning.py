@@ -13,7 +13,7 @@ from multiact.data.resident import data_for
 from multiact.engines.network import MONOTONE
 from multiact.engines.pack import moments_kept
 from multiact.grouping import grouped
-from multiact.kernels.activations import COMPILED
+from multiact.kernels.cpu.activations import COMPILED
 from multiact.launch import preflight
 from multiact.launch.choosing import Choice, choose, foreign_activations
 from multiact.launch.devices import local_devices

@@ -15,7 +15,7 @@ from multiact.engines.single import SingleEngine
 from multiact.errors import StoreError
 from multiact.fingerprints import check_unchanged
 from multiact.grouping import grouped
-from multiact.kernels.threads import set_threads
+from multiact.kernels.cpu.threads import set_threads
 from multiact.launch import records
 from multiact.launch.packs import Ended, Pack, Progressed, Twins, record_failure
 from multiact.runs.checkpoints import Checkpoints

@@ -1,6 +1,7 @@
 """`MultiActivation`: one site, as an ordinary module."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any, Self
 
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from multiact.errors import InputError
-from multiact.nn.mixing import Function, activation_named, by_blocks, by_shares
+from multiact.nn.functions import Function, built
+from multiact.nn.mixing import by_blocks, by_shares
 from multiact.nn.rules import SiteRule
-from multiact.randomness import stream_key
+from multiact.randomness import seeded, stream_key
 from multiact.spec.scheme import AtEval, Scheme
 
 # Passes in evaluation are numbered from here, far from those of training.
@@ -37,7 +39,8 @@ class MultiActivation(nn.Module):
 
     `site` is this layer's position among the model's sites, which the alternating rule needs.
     `dim` is the axis of the units; by default it is axis 1 or the last, whichever has that size.
-    Without a `seed`, the draws follow `torch.manual_seed`.
+    Without a `seed`, the draws follow `torch.manual_seed`. `positions` are a sample's other axes,
+    such as height and width, for an activation that makes its parameters on its first pass.
     """
 
     key: Tensor
@@ -57,6 +60,7 @@ class MultiActivation(nn.Module):
         site: int = 0,
         dim: int | None = None,
         seed: int | None = None,
+        positions: Sequence[int] = (),
     ) -> None:
         super().__init__()
         if units < 1:
@@ -65,8 +69,16 @@ class MultiActivation(nn.Module):
         self.rule = SiteRule.of(scheme, units, site)
         self.dim = dim
         self.averages = self.rule.redraws and scheme.at_eval == "mean"
-        self.functions: list[Function] = [activation_named(name) for name in self.rule.palette]
+        self.activations = [scheme.activation(entry) for entry in self.rule.palette]
+        self.shape = (units, *positions)
+        # The draws of the user's constructor must not shift those of the weights, which schemes share.
+        is_the_users = any(each.is_imported for each in self.activations) and seed is not None
+        with seeded(stream_key(seed or 0, "activation", site)) if is_the_users else nullcontext():
+            made = [built(activation, self.shape) for activation in self.activations]
+        self.functions: list[Function] = [each.function for each in made]
+        self.is_sized = any(each.is_sized for each in made)
         self.learnable = nn.ModuleList(f for f in self.functions if isinstance(f, nn.Module))
+        self.learns = any(True for _ in self.learnable.parameters())
         key = torch.randint(2**62, ()) if seed is None else torch.tensor(site_key(seed, site))
         self.register_buffer("key", key)
         self.register_buffer("passes", torch.tensor(0))
@@ -81,20 +93,9 @@ class MultiActivation(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         dim = self._axis_of_units(x)
-        if not self.rule.redraws:
-            return by_blocks(x, self.functions, self.host_sizes, dim)
-        if self.averages and not self.training:
-            return self._blend(x, self.mean_shares.view(torch.float64), dim)
-        counter = self.passes if self.training else self.evaluation_passes
-        number = counter.clone()
-        counter += 1
-        if x.is_cpu and not torch.compiler.is_compiling():
-            batch, offset = divmod(int(number), _PASSES_DRAWN_AT_ONCE)
-            sizes = _drawn_ahead(self.rule, int(self.key), batch)[offset]
-            return by_blocks(x, self.functions, sizes, dim)
-        drawn = self.rule.sizes(self.key, number)[:, None]
-        ends, unit = drawn.cumsum(0), torch.arange(self.rule.units, device=x.device)
-        return self._blend(x, (ends - drawn <= unit) & (unit < ends), dim)
+        if self.is_sized and dim > 1:
+            return self._mixed(x.movedim(dim, 1), 1).movedim(1, dim)
+        return self._mixed(x, dim)
 
     def train(self, mode: bool = True) -> Self:
         self.evaluation_passes.fill_(FIRST_EVALUATION_PASS)  # every evaluation draws alike
@@ -102,6 +103,27 @@ class MultiActivation(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.rule.rule}, palette={list(self.rule.palette)}, units={self.rule.units}"
+
+    def _mixed(self, x: Tensor, dim: int) -> Tensor:
+        if not self.rule.redraws:
+            if self.is_sized and self.rule.units not in self.host_sizes:
+                return self._masked(x, self.sizes, dim)
+            return by_blocks(x, self.functions, self.host_sizes, dim)
+        if self.averages and not self.training:
+            return self._blend(x, self.mean_shares.view(torch.float64), dim)
+        counter = self.passes if self.training else self.evaluation_passes
+        number = counter.clone()
+        counter += 1
+        # Under a mask, a parameter that sits a pass out gets a zero gradient, as it does in a pack.
+        if self.is_sized or self.learns or not x.is_cpu or torch.compiler.is_compiling():
+            return self._masked(x, self.rule.sizes(self.key, number), dim)
+        batch, offset = divmod(int(number), _PASSES_DRAWN_AT_ONCE)
+        sizes = _drawn_ahead(self.rule, int(self.key), batch)[offset]
+        return by_blocks(x, self.functions, sizes, dim)
+
+    def _masked(self, x: Tensor, sizes: Tensor, dim: int) -> Tensor:
+        ends, unit = sizes.cumsum(0)[:, None], torch.arange(self.rule.units, device=x.device)
+        return self._blend(x, (ends - sizes[:, None] <= unit) & (unit < ends), dim)
 
     def _blend(self, x: Tensor, shares: Tensor, dim: int) -> Tensor:
         trailing = [1] * (x.ndim - 1 - dim)

@@ -46,9 +46,9 @@ def convert(
     sites = {}
     for index, call in enumerate(found):
         dim = call.axis_of_units
-        site = MultiActivation(
-            scheme.at_site(index), call.shape[dim], site=index, dim=dim, seed=seed
-        )
+        positions = [size for axis, size in enumerate(call.shape) if axis not in (0, dim)]
+        here, units = scheme.at_site(index), call.shape[dim]
+        site = MultiActivation(here, units, site=index, dim=dim, seed=seed, positions=positions)
         sites[call] = site.to(like.device, like.dtype).train(model.training)
 
     # A model that drops the result of an in-place module needs it written back.

@@ -1,26 +1,11 @@
 """Applying several activations to one tensor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from multiact.errors import InputError
-from multiact.spec.scheme import ACTIVATIONS
-from multiact.usercode import imported
-
-Function = Callable[[Tensor], Tensor]
-
-
-def activation_named(name: str) -> Function:
-    """The function, or a fresh module, that a palette entry stands for."""
-    found = imported(ACTIVATIONS.get(name, name))
-    if isinstance(found, type) and issubclass(found, torch.autograd.Function):
-        found = found.apply
-    function: Function = found() if isinstance(found, type) else found
-    if not callable(function):
-        raise InputError(f"{name} is neither a function nor a module, so it is no activation")
-    return function
+from multiact.nn.functions import Function
 
 
 def by_blocks(x: Tensor, functions: Sequence[Function], sizes: Sequence[int], dim: int) -> Tensor:

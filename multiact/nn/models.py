@@ -1,6 +1,7 @@
 """An architecture, a scheme and a seed become an ordinary `nn.Module`."""
 
 import inspect
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from multiact.errors import InputError, unknown
 from multiact.nn.activation import MultiActivation
 from multiact.nn.conversion import convert
 from multiact.nn.dropout import KeyedDropout
-from multiact.randomness import stream_key
+from multiact.randomness import seeded, stream_key
 from multiact.spec import layers
 from multiact.spec.run import Architecture, Run
 from multiact.usercode import imported, instantiated
@@ -20,21 +21,35 @@ Shape = tuple[int, ...]
 def build_model(run: Run, input_shape: Shape, classes: int) -> nn.Module:
     """The initial model. Runs that share a seed and an architecture share its weights."""
     architecture = run.experiment.architecture
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream_key(run.seed, "weights"))
-        if architecture.target is None:
-            model: nn.Module = _from_layers(run, input_shape, classes)
-            _initialise(model, architecture)
-            return model
+    if architecture.target is None:
+        return build_layer_lists([run], input_shape, classes)[0]
+    with seeded(stream_key(run.seed, "weights")):
         model = _from_target(architecture, input_shape, classes)
         _initialise(model, architecture)
         example = torch.randn(2, *input_shape)
         return convert(model, run.experiment.scheme, example_input=example, seed=run.seed)
 
 
+def build_layer_lists(runs: Sequence[Run], input_shape: Shape, classes: int) -> list[nn.Sequential]:
+    """Initial models of one architecture. Those of one seed hold the very same weight tensors."""
+    architecture = runs[0].experiment.architecture
+    skeletons = {
+        seed: _skeleton(architecture, seed, input_shape, classes)
+        for seed in {run.seed for run in runs}
+    }
+    return [_with_sites(skeletons[run.seed], run, input_shape) for run in runs]
+
+
 def sites_of(model: nn.Module) -> list[MultiActivation]:
     sites = [module for module in model.modules() if isinstance(module, MultiActivation)]
     return sorted(sites, key=lambda site: site.rule.index)
+
+
+def count_passes_from(model: nn.Module, number: int) -> None:
+    """Make the next pass draw the activations and dropout masks of pass `number`."""
+    for module in model.modules():
+        if isinstance(module, MultiActivation | KeyedDropout):
+            module.passes.fill_(number)
 
 
 def shape_after(module: nn.Module, shape: Shape) -> Shape:
@@ -52,30 +67,45 @@ def shape_after(module: nn.Module, shape: Shape) -> Shape:
     return shape
 
 
-def _from_layers(run: Run, shape: Shape, classes: int) -> nn.Sequential:
-    architecture, scheme = run.experiment.architecture, run.experiment.scheme
+def _skeleton(architecture: Architecture, seed: int, shape: Shape, classes: int) -> nn.Sequential:
+    """The layers, with an `nn.Identity` at each site."""
     model = nn.Sequential()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_key(seed, "weights"))
+        for position, layer in enumerate(architecture.layers):
+            where = f"layer {position + 1} of {architecture.name} ({layer.kind})"
+            if isinstance(layer, layers.Site):
+                module: nn.Module = nn.Identity()
+            elif isinstance(layer, layers.Dropout):
+                module = KeyedDropout(layer.rate, stream_key(seed, "dropout", position))
+            else:
+                module = _module(layer, shape, classes, where)
+            if min(shape_after(module, shape)) < 1:
+                raise InputError(f"the input is too small: {where} gets only {_written(shape)}")
+            shape = shape_after(module, shape)
+            model.append(module)
+        _initialise(model, architecture)
+    return model
+
+
+def _with_sites(skeleton: nn.Sequential, run: Run, shape: Shape) -> nn.Sequential:
+    architecture, scheme = run.experiment.architecture, run.experiment.scheme
+    modules = list(skeleton)
     site_names: list[set[str]] = []
     for position, layer in enumerate(architecture.layers):
-        where = f"layer {position + 1} of {architecture.name} ({layer.kind})"
         if isinstance(layer, layers.Site):
             index = len(site_names)
             site_names.append({str(index), layer.label or str(index)})
             here = scheme.at_site(index, layer.label)
-            module: nn.Module = MultiActivation(here, shape[0], site=index, dim=1, seed=run.seed)
-        elif isinstance(layer, layers.Dropout):
-            module = KeyedDropout(layer.rate, stream_key(run.seed, "dropout", position))
-        else:
-            module = _module(layer, shape, classes, where)
-        if min(shape_after(module, shape)) < 1:
-            raise InputError(f"the input is too small: {where} gets only {_written(shape)}")
-        shape = shape_after(module, shape)
-        model.append(module)
+            modules[position] = MultiActivation(
+                here, shape[0], site=index, dim=1, seed=run.seed, positions=shape[1:]
+            )
+        shape = shape_after(modules[position], shape)
     if not site_names:
         raise InputError(f"{architecture.name} has no `site`, so a scheme would change nothing")
     for name in scheme.sites.keys() - set().union(*site_names):
         raise unknown("site", name, set().union(*site_names))
-    return model
+    return nn.Sequential(*modules)
 
 
 def _module(layer: layers.Layer, shape: Shape, classes: int, where: str) -> nn.Module:

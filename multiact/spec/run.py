@@ -15,6 +15,10 @@ from multiact.spec.scheme import Scheme
 # Raise this when the same settings come to train differently, so that stored runs are not reused.
 SEMANTICS = 1
 
+# Settings that are newer than store format 1. At these values they are left out of a run's
+# settings, so that the runs stored before them keep their ids.
+_NEUTRAL = {"scheme": {"args": {}, "learn": [], "learn_per": "site", "lr_factor": 1.0}}
+
 Precision = Literal["float32", "bfloat16", "float64"]
 Scaling = Literal["auto", "raw", "symmetric", "standard"]
 Score = Literal["min_halves", "bootstrap", "min_halves_bootstrap"]
@@ -132,7 +136,12 @@ class Experiment(Spec):
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        settings = self.model_dump(mode="json")
+        for part, neutral in _NEUTRAL.items():
+            for key, value in neutral.items():
+                if settings[part][key] == value:
+                    del settings[part][key]
+        return settings
 
     @cached_property
     def id(self) -> str:

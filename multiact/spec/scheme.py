@@ -1,5 +1,7 @@
 """A scheme is a rule and a palette of activations."""
 
+import json
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import yaml
@@ -7,7 +9,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from multiact.errors import InputError, unknown
 from multiact.shipped import CONF
-from multiact.spec.base import Spec
+from multiact.spec import formula
+from multiact.spec.base import Amount, Spec
 
 ACTIVATIONS = {
     "abs": "torch:abs",
@@ -41,21 +44,50 @@ AtEval = Literal["mean", "sample"]
 _REDRAWING = ("everytime", "everytime_layerwise")
 
 
-def _named_or_importable(name: str) -> str:
-    if name not in ACTIVATIONS and "." not in name:
-        raise InputError(f"{unknown('activation', name, ACTIVATIONS)}, or give an import path")
-    return name
+def is_import_path(entry: str) -> bool:
+    return entry not in ACTIVATIONS and not formula.is_formula(entry)
 
 
-Activation = Annotated[str, AfterValidator(_named_or_importable)]
+def _checked_entry(text: str) -> str:
+    if formula.is_formula(text):
+        formula.parsed(text)
+    elif text not in ACTIVATIONS and "." not in text:
+        choices = unknown("activation", text, ACTIVATIONS)
+        raise InputError(f"{choices}, or give an import path or a formula in x")
+    return text
+
+
+Entry = Annotated[str, AfterValidator(_checked_entry)]  # a name, an import path or a formula
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A palette entry with the settings of its scheme: all that it takes to build it."""
+
+    entry: str
+    args_as_json: str = "{}"
+    learn: tuple[str, ...] = ()
+    per_unit: bool = False
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return dict(json.loads(self.args_as_json))
+
+    @property
+    def is_imported(self) -> bool:
+        return is_import_path(self.entry)
 
 
 class Scheme(Spec):
     name: str
     rule: Rule = "plain"
-    palette: Annotated[tuple[Activation, ...], Field(min_length=1, max_length=64)]
+    palette: Annotated[tuple[Entry, ...], Field(min_length=1, max_length=64)]
     at_eval: AtEval = "mean"
-    sites: dict[str, Activation] = Field(default_factory=dict)
+    sites: dict[str, Entry] = Field(default_factory=dict)
+    args: dict[str, Any] = Field(default_factory=dict)
+    learn: tuple[str, ...] = ()
+    learn_per: Literal["site", "unit"] = "site"
+    lr_factor: Amount = 1.0
     fingerprint: str | None = None
 
     @classmethod
@@ -83,11 +115,28 @@ class Scheme(Spec):
             raise InputError("a palette of several activations needs a rule, such as `rule: once`")
         return self
 
+    @model_validator(mode="after")
+    def _free_names_have_values(self) -> Self:
+        for text in filter(formula.is_formula, sorted(self.entries)):
+            term = formula.parsed(text)
+            for name in sorted(formula.names_in(term) - {"x"}):
+                value = self.args.get(name)
+                if value is None:
+                    raise InputError(f"{name} in {text!r} has no value: set scheme.args.{name}")
+                if type(value) not in (int, float):
+                    raise InputError(f"args.{name} should be a number, not {value!r}")
+            if fixed := formula.names_in_options(term) & set(self.learn):
+                raise InputError(
+                    f"{min(fixed)} in {text!r} cannot be learnt, since PyTorch takes only a plain "
+                    "number there: spell that function out, as in where(x > 0, x, a * x)"
+                )
+        return self
+
     @classmethod
     def named(cls, name: str, **changes: Any) -> Self:
-        """A shipped scheme, read without Hydra, or the plain activation at an import path."""
+        """A shipped scheme, read without Hydra, or a plain one from a path or a formula."""
         files = {path.stem: path for path in (CONF / "scheme").glob("*.yaml")}
-        if name not in files and "." not in name:
+        if name not in files and "." not in name and not formula.is_formula(name):
             raise unknown("scheme", name, files)
         values = yaml.safe_load(files[name].read_bytes()) if name in files else {"activation": name}
         if "palette" in changes:
@@ -99,10 +148,15 @@ class Scheme(Spec):
         return self.rule in _REDRAWING
 
     @property
-    def activations(self) -> set[str]:
+    def entries(self) -> set[str]:
         return {*self.palette, *self.sites.values()}
+
+    def activation(self, entry: str) -> Activation:
+        args = json.dumps(self.args, sort_keys=True)
+        return Activation(entry, args, self.learn, self.learn_per == "unit")
 
     def at_site(self, index: int, label: str | None = None) -> "Scheme":
         """This scheme, or the plain activation that `sites` names for one site."""
         named = self.sites.get(str(index)) or self.sites.get(label or "")
-        return Scheme(name=named, palette=(named,)) if named else self
+        plain = {"name": named, "rule": "plain", "palette": (named,)}
+        return self.model_copy(update=plain) if named else self

@@ -1,8 +1,8 @@
 """What the fit loop needs of an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from multiact.data.resident import Split
+from multiact.tasks.classification import Task
 
 Weights = dict[str, Tensor]
-NOT_A_NUMBER = -1
+_OUTPUTS_JUDGED_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,15 @@ class Epoch:
     earlier_updates: NDArray[np.int64]  # of each member's optimizer, before this epoch
 
 
+class Evaluation(NamedTuple):
+    """Both are [members, samples]."""
+
+    predictions: NDArray[Any]
+    losses: NDArray[Any]
+
+
 class Engine(Protocol):
-    """Trains its members in step. What it hands out is a copy on the CPU."""
+    """Trains its members in step. What it hands out is a copy on the CPU, unless it says not."""
 
     def begin(self, epoch: Epoch) -> None: ...
 
@@ -32,11 +40,10 @@ class Engine(Protocol):
     def take_losses(self) -> list[float]:
         """Each member's loss, summed over the samples since the last call."""
 
-    def gradient_norms(self) -> list[list[float]]:
-        """Of each member's weight matrices and kernels, at the last step."""
+    def gradient_norms(self) -> Tensor:
+        """[members, weight matrices and kernels] at the last step, left on the device."""
 
-    def predict(self, split: Split) -> NDArray[np.int64]:
-        """[members, samples] of classes, or NOT_A_NUMBER."""
+    def evaluate(self, split: Split) -> Evaluation: ...
 
     def weights(self, member: int) -> Weights: ...
 
@@ -46,12 +53,27 @@ class Engine(Protocol):
         """With no state, the optimizer starts afresh."""
 
 
-def predicted_classes(logits: Sequence[Tensor]) -> NDArray[np.int64]:
-    """From batches of [members, samples, classes]."""
-    best, classes = torch.cat(list(logits), 1).max(-1)
-    return torch.where(best.isfinite(), classes, NOT_A_NUMBER).cpu().numpy()
+def evaluation_of(task: Task, outputs: Iterable[Tensor], targets: Tensor) -> Evaluation:
+    """From batches of [members, samples, outputs], which are never all held at once."""
+    parts, done = [], 0
+    for joined in _joined(outputs):
+        count = joined.shape[1]
+        parts.append(task.predictions_and_losses(joined, targets[done : done + count]))
+        done += count
+    return Evaluation(*(torch.cat(each, 1).cpu().numpy() for each in zip(*parts, strict=True)))
 
 
-def mixed_precision(precision: str, device: torch.device) -> torch.autocast:
+def _joined(batches: Iterable[Tensor]) -> Iterator[Tensor]:
+    waiting: list[Tensor] = []
+    for batch in batches:
+        waiting.append(batch)
+        if len(waiting) * batch.numel() >= _OUTPUTS_JUDGED_AT_ONCE:
+            yield torch.cat(waiting, 1)
+            waiting.clear()
+    if waiting:
+        yield torch.cat(waiting, 1)
+
+
+def mixed_precision(rounds: bool, device: torch.device) -> torch.autocast:
     # The cache of cast weights would go stale inside a CUDA graph.
-    return torch.autocast(device.type, torch.bfloat16, precision == "bfloat16", cache_enabled=False)
+    return torch.autocast(device.type, torch.bfloat16, rounds, cache_enabled=False)

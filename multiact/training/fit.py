@@ -8,12 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from multiact.data.batches import steps_per_epoch
-from multiact.data.resident import Data, Split
+from multiact.data.resident import Data
 from multiact.spec.run import Run
+from multiact.tasks.metrics import SPLITS
 from multiact.training import protocols
-from multiact.training.engine import NOT_A_NUMBER, Engine, Epoch, Weights
+from multiact.training.engine import Engine, Epoch, Weights
 from multiact.training.protocols import Standing
 
 
@@ -23,11 +25,11 @@ class Member:
 
     run: Run
     standing: Standing = field(default_factory=Standing)
-    step: int = 0
-    loss: float = 0.0
+    step: int = 0  # within the present epoch
+    summed_loss: float = 0.0  # over those steps' samples
     seconds: float = 0.0
     gradient_norms: list[float] = field(default_factory=list)
-    # A row per epoch: rate, loss, validation accuracy, then the gradient norms.
+    # A row per epoch: rate, loss, validation score, then the gradient norms.
     history: list[list[float]] = field(default_factory=list)
     kept: Weights | None = None
     weights: Weights | None = None
@@ -37,13 +39,21 @@ class Member:
     def position(self) -> tuple[int, int]:
         return len(self.history), self.step
 
+    @property
+    def last_loss(self) -> float:
+        return self.history[-1][1] if self.history else math.nan
+
+    @property
+    def last_validation(self) -> float:
+        return self.history[-1][2] if self.history else math.nan
+
 
 @dataclass(frozen=True)
 class Outcome:
     member: Member
     diverged: bool
-    accuracies: dict[str, float | None]
-    predictions: dict[str, NDArray[np.int64]]
+    scores: dict[str, float]  # by column, such as `test_loss`
+    predictions: dict[str, NDArray[Any]]  # by split
 
 
 class Overseer(Protocol):
@@ -51,11 +61,15 @@ class Overseer(Protocol):
 
     def checkpoint(self, members: Sequence[Member]) -> None: ...
 
-    def epoch_done(self, members: Sequence[Member]) -> None: ...
+    def wants_news(self) -> bool:
+        """Asked within an epoch, where news makes the host wait for the device."""
+
+    def news(self, members: Sequence[Member], steps: int) -> None:
+        """An epoch has so many `steps`."""
 
 
 class Fit:
-    """Trains members that stand at the same position, and yields each as it finishes."""
+    """Trains members that stand at the same position, and yields them as they finish."""
 
     def __init__(
         self,
@@ -63,30 +77,35 @@ class Fit:
         data: Data,
         build_engine: Callable[[Sequence[Run], Data], Engine],
         overseer: Overseer,
+        with_weights: bool = True,
     ) -> None:
+        """Without `with_weights`, finished members may come without their weights."""
         self.data, self.build_engine, self.overseer = data, build_engine, overseer
+        self.with_weights = with_weights
         self.steps = steps_per_epoch(len(data.train), members[0].run.experiment.training.batch_size)
-        self.clock = time.perf_counter()
+        self.first_norms: Tensor | None = None
         self._take_on(members)
+        self.clock = time.perf_counter()
 
-    def __iter__(self) -> Iterator[Outcome]:
+    def __iter__(self) -> Iterator[list[Outcome]]:
         while True:
             self._train_epoch()
-            finished = self._judge_epoch()
-            self.overseer.epoch_done(self.members)
-            if not any(finished):
+            finished, going_on = self._judge_epoch()
+            self.overseer.news(self.members, self.steps)
+            if not finished:
                 continue
-            self._capture()
-            going_on = [m for m, done in zip(self.members, finished, strict=True) if not done]
+            if going_on or self.with_weights:
+                self._capture()
             if going_on:
-                self._take_on([m for m, done in zip(self.members, finished, strict=True) if done])
-            yield from self._outcomes()
+                self._take_on(finished)
+            yield self._outcomes()
             if not going_on:
                 return
             self._take_on(going_on)  # a smaller engine: the finished cost no more time
 
     def _take_on(self, members: Sequence[Member]) -> None:
         self.members = members
+        vars(self).pop("engine", None)  # there may not be room for two
         self.engine = self.build_engine([member.run for member in members], self.data)
         for index, member in enumerate(members):
             if member.weights is not None:
@@ -105,65 +124,72 @@ class Fit:
                 self._settle(step)
                 self._capture()
                 self.overseer.checkpoint(members)
+            if self.overseer.wants_news():
+                self._settle(step)
+                self.overseer.news(members, steps)
             self.engine.train_step(step)
             if step == 0:
-                for member, norms in zip(members, self.engine.gradient_norms(), strict=True):
-                    member.gradient_norms = norms
+                self.first_norms = self.engine.gradient_norms()
         self._settle(step=0)
 
-    def _judge_epoch(self) -> list[bool]:
-        validation, count = self.data.validation, len(self.members)
-        correct = self._correct(self.engine.predict(validation), validation) if validation else None
-        accuracies = [math.nan] * count if correct is None else (100 * correct.mean(1)).tolist()
-        finished = []
+    def _judge_epoch(self) -> tuple[list[Member], list[Member]]:
+        """Those that have finished, and those that go on."""
+        task, validation = self.data.task, self.data.validation
+        predictions = self.engine.evaluate(validation).predictions if validation else None
+        targets = validation.targets.cpu().numpy()
+        finished: list[Member] = []
+        going_on: list[Member] = []
         for index, member in enumerate(self.members):
             training = member.run.experiment.training
-            loss, member.loss = member.loss / len(self.data.train), 0.0
+            loss, member.summed_loss = member.summed_loss / len(self.data.train), 0.0
+            score = estimate = math.nan
+            if predictions is not None:
+                score = task.score(predictions[index], targets)
+                if training.protocol == "ladder":
+                    estimate = task.pessimistic_score(training.score, predictions[index], targets)
             rate = float(self.rates[index, 0])
-            member.history.append([rate, loss, accuracies[index], *member.gradient_norms])
-            score = math.nan
-            if training.protocol == "ladder" and correct is not None:
-                score = protocols.score(training.score, correct[index])
-            decision = protocols.decide(training, member.standing, score, not math.isfinite(loss))
+            member.history.append([rate, loss, score, *member.gradient_norms])
+            decision = protocols.decide(training, member.standing, estimate, not math.isfinite(loss))
             member.standing = decision.standing
             if decision.keep:
                 member.kept = self.engine.weights(index)
             if decision.restore and member.kept is not None:
                 self.engine.restore(index, member.kept)
-            finished.append(decision.finished)
-        return finished
+            (finished if decision.finished else going_on).append(member)
+        return finished, going_on
 
     def _settle(self, step: int) -> None:
-        """Credit the members with the losses and the time since the last call."""
+        """Credit the members with what the engine has done, and the time, since the last call."""
         losses, now = self.engine.take_losses(), time.perf_counter()
         for member, loss in zip(self.members, losses, strict=True):
             member.step = step
-            member.loss += loss
+            member.summed_loss += loss
             member.seconds += (now - self.clock) / len(self.members)
-        self.clock = now
+        if self.first_norms is not None:
+            for member, norms in zip(self.members, self.first_norms.tolist(), strict=True):
+                member.gradient_norms = norms
+        self.clock, self.first_norms = now, None
 
     def _capture(self) -> None:
         for index, member in enumerate(self.members):
             member.weights = self.engine.weights(index)
             member.optimizer_state = self.engine.optimizer_state(index)
 
-    def _outcomes(self) -> Iterator[Outcome]:
-        splits = {
-            name: getattr(self.data, name) for name in ("train", "validation", "test", "plane")
-        }
-        predicted = {name: self.engine.predict(split) for name, split in splits.items() if split}
+    def _outcomes(self) -> list[Outcome]:
+        task, splits = self.data.task, self.data.splits
+        evaluations = {name: self.engine.evaluate(split) for name, split in splits.items()}
+        targets = {name: splits[name].targets.cpu().numpy() for name in SPLITS if name in splits}
         self._settle(step=0)
-        chance = 100 / len(self.data.classes)
+        outcomes = []
         for index, member in enumerate(self.members):
-            mine = {name: classes[index] for name, classes in predicted.items()}
-            lost = member.kept is None and not math.isfinite(member.history[-1][1])
-            diverged = lost or bool((mine["train"] == NOT_A_NUMBER).any())
-            accuracies: dict[str, float | None] = dict.fromkeys(("train", "validation", "test"))
-            for name in accuracies.keys() & mine.keys():
-                hits = int(self._correct(mine[name], splits[name]).sum())
-                accuracies[name] = chance if diverged else 100 * hits / len(splits[name])
-            yield Outcome(member, diverged, accuracies, mine)
-
-    @staticmethod
-    def _correct(predicted: NDArray[np.int64], split: Split) -> NDArray[np.bool_]:
-        return np.asarray(predicted == split.labels.cpu().numpy())
+            predictions = {name: each.predictions[index] for name, each in evaluations.items()}
+            is_lost = member.kept is None and not math.isfinite(member.last_loss)
+            diverged = is_lost or task.has_diverged(predictions["train"])
+            scores = {}
+            for name in targets:
+                losses = evaluations[name].losses[index]
+                found = task.scores(predictions[name], losses, targets[name])
+                for metric, score in (task.scores_when_diverged() if diverged else found).items():
+                    scores[metric.column(name)] = score
+            outcomes.append(Outcome(member, diverged, scores, predictions))
+        return outcomes

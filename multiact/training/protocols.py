@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from multiact.spec.run import Score, Training
+from multiact.spec.run import Training
 
 
 class Standing(NamedTuple):
@@ -44,18 +44,6 @@ def expected_epochs(training: Training) -> int:
     if training.protocol == "fixed":
         return training.epochs
     return training.rungs * min(training.epochs, 2 * (training.patience + 1))
-
-
-def score(kind: Score, correct: NDArray[np.bool_]) -> float:
-    """A pessimistic estimate of test accuracy, from which validation samples were right."""
-    count, accuracy = len(correct), float(correct.mean())
-    halves = float(min(correct[: count // 2].mean(), correct[count // 2 :].mean()))
-    deviation = math.sqrt(accuracy * (1 - accuracy) / count)  # the bootstrap's, in closed form
-    return {
-        "min_halves": halves,
-        "bootstrap": accuracy - deviation,
-        "min_halves_bootstrap": halves - deviation,
-    }[kind]
 
 
 def rates(training: Training, standing: Standing, steps: int) -> NDArray[np.float64]:

@@ -9,11 +9,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from multiact.kernels import products
-from multiact.kernels.compiling import kernel
-from multiact.kernels.layout import Array, aligned_zeros, from_lanes
-from multiact.kernels.threads import Call, threads_for, together
-from multiact.kernels.vectors import LANES, load, total, zeros
+from multiact.kernels.cpu import products
+from multiact.kernels.cpu.compiling import kernel
+from multiact.kernels.cpu.layout import Array, aligned_zeros, from_lanes
+from multiact.kernels.cpu.threads import Call, threads_for, together
+from multiact.kernels.cpu.vectors import LANES, load, total, zeros
 
 
 def offsets(*axes: tuple[int, int]) -> Array:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from multiact.kernels.compiling import kernel
-from multiact.kernels.vectors import LANES, transpose
+from multiact.kernels.cpu.compiling import kernel
+from multiact.kernels.cpu.vectors import LANES, transpose
 
 Array = NDArray[Any]
 
@@ -20,8 +20,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 @kernel
-def to_lanes(lanes: Array, batch: Array) -> None:
-    """Lanes beyond the batch are zeroed."""
+def to_lanes(lanes: Array, batch: Array, repeats: bool) -> None:
+    """Lanes beyond the batch are zeroed, or get its last sample if it `repeats`."""
     members, samples, features = batch.shape
     for member in range(members):
         for group in range(lanes.shape[1]):
@@ -34,8 +34,9 @@ def to_lanes(lanes: Array, batch: Array) -> None:
             for feature in range(done, features):
                 for lane in range(present):
                     lanes[member, group, feature, lane] = batch[member, first + lane, feature]
+                spare = batch[member, samples - 1, feature] if repeats else 0
                 for lane in range(present, LANES):
-                    lanes[member, group, feature, lane] = 0
+                    lanes[member, group, feature, lane] = spare
 
 
 @kernel

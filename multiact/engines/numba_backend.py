@@ -4,22 +4,26 @@ All buffers are made once, and each layer becomes a few calls bound to them, so 
 short list of calls with no allocation: the CPU's counterpart of a CUDA graph.
 """
 
+from collections.abc import Callable
 from functools import partial
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from multiact.engines.autograd_backend import AutogradBackend
+from multiact.engines.backend import by_member
 from multiact.engines.network import Network, Stage
-from multiact.kernels import activations, bfloat16, optimizers, pooling
-from multiact.kernels.layout import Array, aligned_zeros, from_lanes, to_lanes
-from multiact.kernels.linear import Linear
-from multiact.kernels.threads import Call
-from multiact.kernels.vectors import LANES
-from multiact.nn.activation import MultiActivation
+from multiact.engines.sites import PackedSite
+from multiact.kernels.cpu import activations, bfloat16, optimizers, pooling
+from multiact.kernels.cpu.layout import Array, aligned_zeros, from_lanes, to_lanes
+from multiact.kernels.cpu.linear import Linear
+from multiact.kernels.cpu.rendering import address_of
+from multiact.kernels.cpu.threads import Call
+from multiact.kernels.cpu.vectors import LANES
 from multiact.nn.models import Shape
+from multiact.training.optimizers import OPTIMIZERS, Optimizer
 
 
 class Buffer:
@@ -34,9 +38,10 @@ class Buffer:
     def flattened(self) -> "Buffer":
         return Buffer(self.features[:, :, :, None, None])
 
-    def write(self, batch: Tensor) -> None:
+    def write(self, batch: Tensor, is_gradient: bool = False) -> None:
+        """Spare lanes repeat a sample, as zeros could become NaN. Their gradient is 0."""
         rows = batch.expand(len(self.array), *batch.shape[1:]).contiguous().numpy()
-        to_lanes(self.features, rows.reshape(*rows.shape[:2], -1))
+        to_lanes(self.features, rows.reshape(*rows.shape[:2], -1), not is_gradient)
 
     def read(self, samples: int, shape: Shape) -> Tensor:
         members, groups, features, _ = self.features.shape
@@ -45,12 +50,12 @@ class Buffer:
         return torch.from_numpy(rows.reshape(*rows.shape[:2], *shape)[:, :samples])
 
 
-class KernelBackend:
+class NumbaBackend:
     def __init__(
-        self, network: Network, batch_size: int, shared_inputs: bool, may_round: bool = False
+        self, network: Network, batch_size: int, shared_inputs: bool, rounds: bool = False
     ) -> None:
-        """`may_round` allows bfloat16 operands wherever they are faster."""
-        self.network, self.batch_size, self.may_round = network, batch_size, may_round
+        """If it `rounds`, products read bfloat16 wherever that is faster."""
+        self.network, self.batch_size, self.rounds = network, batch_size, rounds
         self.weights, self.gradients = network.weights.numpy(), network.gradients.numpy()
         self.forward_calls: list[Call] = []
         self.backward_calls: list[Call] = []
@@ -63,20 +68,27 @@ class KernelBackend:
         assert dx is not None
         self.outputs, self.output_gradient = x, dx
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, sources: Tensor) -> Tensor:
         self.samples = inputs.shape[1]
-        self.inputs.write(inputs)
+        self.inputs.write(by_member(inputs, sources))
         for call in self.forward_calls:
             call()
         return self.outputs.read(self.samples, self.network.stages[-1].output_shape)
 
     def backward(self, output_gradient: Tensor) -> None:
-        self.output_gradient.write(output_gradient)  # spare lanes get zero, and so add nothing
+        self.output_gradient.write(output_gradient, is_gradient=True)
         for call in self.backward_calls:
             call()
 
-    def update(self, coefficients: Tensor, moments: Tensor) -> None:
-        optimizers.update(coefficients.numpy(), self.weights, self.gradients, moments.numpy())
+    def update(self, optimizer: Optimizer, coefficients: Tensor, moments: Tensor) -> None:
+        optimizers.update(
+            OPTIMIZERS.index(optimizer),
+            coefficients.numpy(),
+            self.weights,
+            self.gradients,
+            moments.numpy(),
+            self.network.first_learnt,
+        )
 
     def _add(self, stage: Stage, x: Buffer, dx: Buffer | None) -> tuple[Buffer, Buffer | None]:
         """Append a layer, given its input and the gradient that it must fill."""
@@ -84,9 +96,10 @@ class KernelBackend:
         if isinstance(module, nn.Flatten):
             return x.flattened(), dx and dx.flattened()
         y = self._buffer(stage.output_shape)
-        if isinstance(module, MultiActivation) and self._has_kernels():
-            self._add_site(module, x, y, dx)
-            return y, dx
+        if stage.site:
+            dy = dx or (self._buffer(stage.output_shape) if stage.learns else None)
+            self._add_site(stage.site, x, y, dy)  # which turns dy into dx where it lies
+            return y, dy
         dy = self._buffer(stage.output_shape)
         if isinstance(module, nn.Linear | nn.Conv2d):
             self._add_linear(stage, x, y, dx, dy)
@@ -109,12 +122,12 @@ class KernelBackend:
             if dx:
                 target, inside = self._padded(dx, margin)
                 unpad = [partial(np.copyto, dx.array, inside)]
-        rounds = (
-            self.may_round
+        is_paired = (
+            self.rounds
             and isinstance(module, nn.Linear)
             and bfloat16.pays_off(*module.weight.shape)
         )
-        layer = (bfloat16.PairedDense if rounds else Linear)(
+        layer = (bfloat16.PairedDense if is_paired else Linear)(
             source, y.array, stage.offsets["weight"], stage.offsets["bias"], size, stride
         )
         self.forward_calls += layer.forward(self.weights)
@@ -123,13 +136,41 @@ class KernelBackend:
             calls += [*layer.input_gradient(target, dy.array, self.weights), *unpad]
         self.backward_calls[:0] = calls
 
-    def _add_site(self, site: MultiActivation, x: Buffer, y: Buffer, dx: Buffer | None) -> None:
-        draws = self.network.draws
-        kinds = np.array([activations.COMPILED.index(name) for name in draws.activations])
-        mixture = kinds, draws.shares.numpy(), draws.edges[site.rule.index]
-        self.forward_calls.append(partial(activations.activate, y.units, x.units, *mixture))
-        if dx:
-            self.backward_calls.insert(0, partial(activations.apply_slope, dx.units, x.units))
+    def _add_site(self, site: PackedSite, x: Buffer, y: Buffer, dy: Buffer | None) -> None:
+        members, groups, units, length = x.units.shape
+        partials = aligned_zeros((members, groups, site.rows, units, length), x.units.dtype)
+        palettes = np.array(
+            [
+                [(address_of(g, partials.itemsize), row, len(g.partials)) for g, row in slots]
+                for slots in site.slots
+            ]
+        )
+        edges = self.network.draws.edges[site.index].numpy()
+
+        def activate(y: Array, x: Array, edges: Array) -> None:
+            activations.activate(y, x, partials, palettes, edges, self.weights, site.offset)
+
+        self.forward_calls.append(partial(activate, y.units, x.units, edges))
+        if site.blend is not None:
+            self.forward_calls.append(partial(self._blend, site.blend.numpy(), activate, x, y))
+        if dy:
+            calls: list[Call] = [partial(activations.apply_slope, dy.units, x.units)]
+            if site.rows:
+                operands = self.gradients, site.offset, dy.units, partials, palettes, edges
+                calls.insert(0, partial(activations.learnt_gradients, *operands))
+            self.backward_calls[:0] = calls
+
+    def _blend(self, shares: Array, activate: Callable[..., None], x: Buffer, y: Buffer) -> None:
+        """Evaluate the members that average their draws, one palette entry at a time."""
+        if self.network.training:
+            return
+        _, entries, units = shares.shape
+        averaging, term = shares.any((1, 2)), np.empty_like(y.units)
+        y.units[averaging] = 0
+        for entry in range(entries):
+            whole_site = units * np.outer(averaging, np.arange(entries + 1) > entry)
+            activate(term, x.units.copy(), whole_site)
+            activations.add_share(y.units, term, shares[:, entry])
 
     def _add_pooling(
         self,
@@ -162,18 +203,15 @@ class KernelBackend:
         def backward() -> None:
             gradient = layer.backward(dy.read(self.samples, stage.output_shape))
             if dx and gradient is not None:
-                dx.write(gradient)
+                dx.write(gradient, is_gradient=True)
 
         self.forward_calls.append(forward)
         if dx or stage.offsets:
             self.backward_calls.insert(0, backward)
 
-    def _has_kernels(self) -> bool:
-        return set(self.network.draws.activations) <= set(activations.COMPILED)
-
     def _buffer(self, shape: Shape, members: int | None = None) -> Buffer:
         image = shape if len(shape) == 3 else (shape[0], 1, prod(shape[1:]))
-        leading = members or self.network.members, -(-self.batch_size // LANES)
+        leading = members or self.network.members, ceil(self.batch_size / LANES)
         return Buffer(aligned_zeros((*leading, *image, LANES), self.weights.dtype))
 
     def _padded(self, buffer: Buffer, margin: int) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """A vector of 16 numbers for Numba. LLVM maps it to whatever registers the CPU has."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from multiact.kernels.compiling import intrinsic
+from multiact.kernels.cpu.compiling import intrinsic
 
 LANES = 16
 INT = ir.IntType(32)
@@ -155,36 +154,6 @@ def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 @intrinsic
 def sqrt(_: Any, x: Any) -> Any:
     return _lanewise(lambda builder, x: emit_call(builder, "sqrt", x), x)
-
-
-@intrinsic
-def expm1(_: Any, x: Any) -> Any:
-    """exp(x) − 1, accurate near 0 as well, and saturating instead of overflowing."""
-    bits = x.dtype.bitwidth
-    mantissa, bias, limit, terms = (23, 127, 85.0, 7) if bits == 32 else (52, 1023, 700.0, 13)
-
-    def emit(builder: Any, x: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(bits), LANES)
-
-        def filled(number: float, vector: Any = x.type) -> Any:
-            return vector([number] * LANES)
-
-        x = builder.select(builder.fcmp_ordered(">", x, filled(limit)), filled(limit), x)
-        x = builder.select(builder.fcmp_ordered("<", x, filled(-limit)), filled(-limit), x)
-        # x = n·ln 2 + r. Adding `shift` rounds to n, and leaves its biased value in the low bits.
-        shift = filled(1.5 * 2**mantissa + bias)
-        shifted = emit_call(builder, "fmuladd", x, filled(1 / math.log(2)), shift)
-        n = builder.fsub(shifted, shift)
-        r = emit_call(builder, "fmuladd", n, filled(-math.log(2)), x)
-        series = filled(1 / math.factorial(terms))
-        for power in range(terms - 1, 0, -1):
-            series = emit_call(builder, "fmuladd", series, r, filled(1 / math.factorial(power)))
-        exponent = builder.shl(builder.bitcast(shifted, integers), filled(mantissa, integers))
-        scale = builder.bitcast(exponent, x.type)
-        less_one = builder.fsub(scale, filled(1.0))
-        return emit_call(builder, "fmuladd", builder.fmul(series, r), scale, less_one)
-
-    return _lanewise(emit, x)
 
 
 @intrinsic

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from multiact.kernels import products
-from multiact.kernels.compiling import cpu_has, kernel
-from multiact.kernels.layout import Array, aligned_zeros
-from multiact.kernels.linear import Linear, offsets
-from multiact.kernels.threads import Call
-from multiact.kernels.vectors import LANES
+from multiact.kernels.cpu import products
+from multiact.kernels.cpu.compiling import cpu_has, kernel
+from multiact.kernels.cpu.layout import Array, aligned_zeros
+from multiact.kernels.cpu.linear import Linear, offsets
+from multiact.kernels.cpu.threads import Call
+from multiact.kernels.cpu.vectors import LANES
 
 _NARROWEST = 64  # below this, rounding the operands costs what the product saves
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from multiact.kernels.compiling import inlined, kernel
-from multiact.kernels.layout import Array
-from multiact.kernels.vectors import LANES, if_greater, load, store, zeros
+from multiact.kernels.cpu.compiling import inlined, kernel
+from multiact.kernels.cpu.layout import Array
+from multiact.kernels.cpu.vectors import LANES, if_greater, load, store, zeros
 
 
 @inlined

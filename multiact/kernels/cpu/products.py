@@ -18,10 +18,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from multiact.kernels import vectors
-from multiact.kernels.compiling import cpu_has, intrinsic, kernel
-from multiact.kernels.layout import Array
-from multiact.kernels.threads import Call, threads_for, together
+from multiact.kernels.cpu import vectors
+from multiact.kernels.cpu.compiling import cpu_has, intrinsic, kernel
+from multiact.kernels.cpu.layout import Array
+from multiact.kernels.cpu.threads import Call, threads_for, together
 
 # A tile's sums must stay in registers: there are 32 of 16 lanes with AVX-512, and else about 8.
 _TALLEST, _WIDEST = 6, 4 if cpu_has("avx512f") else 1

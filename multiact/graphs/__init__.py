@@ -1,0 +1,1 @@
+"""An activation as a graph of elementwise operations, from which every device's code is derived."""

@@ -1,0 +1,100 @@
+"""Compiling a graph to a vector function. It takes milliseconds, so nothing is kept on disk."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from multiact.graphs.nodes import TRANSCENDENTAL, Graph, evaluate
+from multiact.kernels.cpu import transcendentals
+from multiact.kernels.cpu.compiling import intrinsic
+from multiact.kernels.cpu.lanes import Lanes
+from multiact.kernels.cpu.vectors import LANES, emit_load, emit_splat, emit_store
+
+
+def _comparison(symbol: str) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda a, b: a.like(0).where(a.compared(symbol, b), 1)
+
+
+_EMITTERS: dict[str, Callable[..., Lanes]] = {
+    **{name: getattr(transcendentals, name) for name in TRANSCENDENTAL},
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "abs": operator.abs,
+    "sqrt": lambda x: x.call("sqrt"),
+    "floor": lambda x: x.call("floor"),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "equal": _comparison("=="),
+    "where": lambda condition, then, otherwise: then.where(condition.compared("==", 0), otherwise),
+}
+
+
+_ARGUMENTS = 8
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [cgutils.intp_t] * _ARGUMENTS)
+
+
+@intrinsic
+def run(_: Any, address: Any, arguments: Any) -> Any:
+    """Call a rendered graph with (x, y, partials, learnt, first, last, units, length).
+
+    The first four are addresses: of [units, length] twice, of [learnt numbers, units, length] and
+    of [learnt numbers, units]. For the units from `first` up to `last`, it writes the value to `y`,
+    the slope over `x`, and the derivatives by the learnt numbers to `partials`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        function = builder.inttoptr(values[0], _SIGNATURE.as_pointer())
+        builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+
+    return types.void(types.intp, types.UniTuple(types.intp, _ARGUMENTS)), generate
+
+
+@global_compiler_lock  # type: ignore[untyped-decorator]
+def address_of(graph: Graph, itemsize: int) -> int:
+    library, name = _compiled(graph, itemsize)
+    return int(library.get_pointer_to_function(name))
+
+
+@cache  # which also keeps the code alive
+def _compiled(graph: Graph, itemsize: int) -> tuple[Any, str]:
+    name = f"activation_{graph.key}_{itemsize}"
+    library = cpu_target.target_context.codegen().create_library(name)
+    module = library.create_ir_module(name)
+    function = ir.Function(module, _SIGNATURE, name)
+    _emit_loops(graph, function, ir.FloatType() if itemsize == 4 else ir.DoubleType())
+    library.add_ir_module(module)
+    return library, name
+
+
+def _emit_loops(graph: Graph, function: Any, number: Any) -> None:
+    builder, index = ir.IRBuilder(function.append_basic_block()), cgutils.intp_t
+    x, y, partials, learnt = (builder.inttoptr(a, number.as_pointer()) for a in function.args[:4])
+    first, last, units, length = function.args[4:]
+    with cgutils.for_range_slice(builder, first, last, index(1)) as (unit, _):
+        rows = [
+            builder.add(builder.mul(index(row), units), unit) for row in range(len(graph.partials))
+        ]
+        numbers = [emit_splat(builder, builder.load(builder.gep(learnt, [row]))) for row in rows]
+        starts = [builder.gep(each, [builder.mul(unit, length)]) for each in (y, x)]
+        starts += [builder.gep(partials, [builder.mul(row, length)]) for row in rows]
+        with cgutils.for_range_slice(builder, index(0), length, index(LANES)) as (offset, _):
+            targets = [builder.gep(start, [offset]) for start in starts]
+            inputs = [Lanes(builder, each) for each in (emit_load(builder, targets[1]), *numbers)]
+            results = evaluate(
+                graph.results,
+                dict(zip(graph.variables, inputs, strict=True)),
+                inputs[0].like,
+                lambda operation, *operands: _EMITTERS[operation](*operands),
+            )
+            for target, result in zip(targets, results, strict=True):
+                emit_store(builder, target, result.code)
+    builder.ret_void()
