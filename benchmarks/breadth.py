@@ -3,10 +3,9 @@
 import logging
 import multiprocessing
 import os
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from unittest.mock import patch
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,15 +13,14 @@ from torch.nn import functional
 from torchvision.models import resnet18
 
 from multiact import convert
-from multiact.config import application, sweeper
+from multiact.config.reading import read_request
 from multiact.data.resident import data_for
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
-from multiact.kernels.cpu.threads import set_threads
-from multiact.launch.planning import plan
-from multiact.launch.workers import ENVIRONMENT
 from multiact.nn.models import build_model
+from multiact.runner.process import worker_environment
 from multiact.training.engine import Epoch
+from multiact.worker.planning import plan
 
 
 def convolutions(channels, kernel, between=""):
@@ -65,10 +63,7 @@ def seconds_of(*steps, budget=1.0):
 
 
 def expanded(overrides):
-    argv = ["multiact", *overrides.split(), "dry_run=true", "device=cpu"]
-    with patch.object(sys, "argv", argv), patch.object(sweeper, "_list") as listed:
-        application.run()
-    return listed.call_args.args[0]
+    return read_request([*overrides.split(), "device=cpu"]).expansion
 
 
 def stepper(engine, expansion):
@@ -83,10 +78,10 @@ def on_threads(count, step):
 
 
 def auto_against_single(expansion, pack):
-    if pack.engine == "single":
+    if pack.method.engine == "single":
         return "auto is single"
-    set_threads(pack.threads)
-    packed, plain = (stepper(each, expansion).train_step for each in (PackEngine, SingleEngine))
+    engines = partial(PackEngine, threads=pack.threads), SingleEngine
+    packed, plain = (stepper(each, expansion).train_step for each in engines)
     ours, single = seconds_of(on_threads(1, packed), on_threads(pack.threads, plain))
     torch.set_num_threads(1)
     return f"{ours * 1e3:.2f} ms, single {single / ours:.2f}× that"
@@ -122,7 +117,7 @@ def main():
         model = build_model(engine.run, data.shape, 10)
         model = torch.nn.Sequential(*(torch.nn.ReLU() if hasattr(m, "rule") else m for m in model))
         x = data.scaled(data.train.inputs[:10_000]).to(memory_format=torch.channels_last)
-        step = plain_step(model.to(memory_format=torch.channels_last), x, data.train.labels)
+        step = plain_step(model.to(memory_format=torch.channels_last), x, data.train.targets)
         single, plain = seconds_of(engine.train_step, step)
         print(f"single on {data.shape}: {single / plain:.2f}× the time of a plain loop")
 
@@ -135,6 +130,6 @@ def main():
 
 
 if __name__ == "__main__":
-    os.environ.update(ENVIRONMENT)  # which only a new process reads
+    os.environ.update(worker_environment())  # which only a new process reads
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(main).result()

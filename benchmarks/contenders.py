@@ -28,11 +28,11 @@ class Timed:
     output: str
 
 
-def timed(*arguments, program="multiact"):
+def timed(*arguments, program="multiact", environment=None):
     command = [Path(sys.executable).with_name(program), *map(str, arguments)]
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(command, stdout=log, stderr=log)
+        process = psutil.Popen(command, stdout=log, stderr=log, env=environment)
         while True:
             try:
                 status = process.wait(0.25)

@@ -18,6 +18,7 @@ import torch
 
 from benchmarks.contenders import CORES, run_peer, timed
 from benchmarks.slices import sliced
+from multiact.data.official import CLASS_NAMES, read
 
 PEERS = {
     "(a) Hydra, DataLoader": "hydra_app",
@@ -97,20 +98,15 @@ def product_rate():
 
 
 def measure(name, peers, arguments, scratch):
-    workload, device = WORKLOADS[name], arguments.device
-    task, ours = sliced(
-        workload.source,
-        workload.overrides,
-        workload.slice_samples,
-        arguments.data_dir,
-        device,
-        scratch,
-    )
+    workload, device = WORKLOADS[name], "cpu"
+    splits = read(workload.source, arguments.data_dir)
+    task, ours = sliced(splits, workload.overrides, workload.slice_samples, device, scratch)
+    task |= {"torchvision": CLASS_NAMES[workload.source], "data_dir": str(arguments.data_dir)}
     place = (f"output_dir={scratch}/full", f"device={device}", f"data_dir={arguments.data_dir}")
     full = timed(*workload.overrides, f"dataset={workload.source}", "seed=0", *place)
     results = [json.loads(path.read_text()) for path in scratch.glob("full/runs/*/result.json")]
     seconds = {result["network"]: result["seconds"] for result in results}
-    work = sum(seconds.values()) / (CORES if device == "cpu" else 1)
+    work = sum(seconds.values()) / CORES
     times = {"multiact": Time(full.seconds - work, work)}
     flops = workload.trained * workload.flops + workload.evaluated * workload.forward_flops
     print(
@@ -132,7 +128,7 @@ def measure(name, peers, arguments, scratch):
         show(f"{name}, 10 seeds", {label: each.times(10) for label, each in times.items()})
     counts = {label: len(seconds if label == "multiact" else results) for label in times}
     show(f"{name}, work per distinct run", {k: each.work / counts[k] for k, each in times.items()})
-    if name in ("cnn", "mlp", "lenet") and device == "cpu":
+    if name in ("cnn", "mlp", "lenet"):
         scheme = "abs" if name == "lenet" else "vanilla"
         alone = timed(
             *workload.overrides,
@@ -165,7 +161,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--peers", default="abcd")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     default_data = Path(os.environ.get("MULTIACT_DATA", "~/.cache/multiact")).expanduser()
     parser.add_argument("--data-dir", type=Path, default=default_data)
     arguments = parser.parse_args()

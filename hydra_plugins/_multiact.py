@@ -1,17 +1,15 @@
-"""Hydra accepts plugins only from this namespace. The underscore keeps other Hydra programs from
-importing ours: `multiact` registers them itself."""
+"""Our launchers, for sweepers that are not ours.
 
-from multiact.config.launchers import PackedLauncher, SlurmLauncher
-from multiact.config.sweeper import GridSweeper
+Hydra accepts plugins only from this namespace. The underscore keeps other Hydra programs from
+importing them: `multiact` registers them itself.
+"""
+
+from multiact.config.other_sweepers import TrialLauncher
 
 
-class Grids(GridSweeper):
+class Packed(TrialLauncher):
     pass
 
 
-class Packed(PackedLauncher):
-    pass
-
-
-class Slurm(SlurmLauncher):
+class Slurm(TrialLauncher):
     pass

@@ -3,14 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from multiact.errors import InputError, RunFailed
+
 if TYPE_CHECKING:
-    from multiact.loading import load
+    from multiact.library.loading import load
+    from multiact.library.sweeping import sweep
     from multiact.nn.activation import MultiActivation
     from multiact.nn.conversion import convert
 
-__all__ = ["MultiActivation", "convert", "load"]
+__all__ = ["InputError", "MultiActivation", "RunFailed", "convert", "load", "sweep"]
 
-_HOMES = {"MultiActivation": "nn.activation", "convert": "nn.conversion", "load": "loading"}
+_HOMES = {
+    "MultiActivation": "nn.activation",
+    "convert": "nn.conversion",
+    "load": "library.loading",
+    "sweep": "library.sweeping",
+}
 
 
 def __getattr__(name: str) -> Any:

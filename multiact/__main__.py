@@ -1,4 +1,4 @@
-from multiact.cli import main
+from multiact.commands.sweep import main
 
 if __name__ == "__main__":
     main()

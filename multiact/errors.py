@@ -8,6 +8,14 @@ class InputError(ValueError):
     """A bad config, file or model. The message names the cause."""
 
 
+class Unfit(InputError):
+    """A setting that means nothing to the chosen option, though it may to others of a sweep."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     valid = sorted(choices)
     guesses = get_close_matches(str(name), valid, n=1)

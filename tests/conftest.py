@@ -86,9 +86,10 @@ def options_for(folder, **changes):
 
 def train_here(runs, options):
     """Plan and train in this process. Returns the stored runs."""
-    from multiact.launch.planning import plan
     from multiact.launch.trainer import Trainer
+
     from multiact.runs.store import Store
+    from multiact.worker.planning import plan
 
     planned = plan(runs, {run.id for run in runs}, options, [options.device])
     for pack in planned.packs:

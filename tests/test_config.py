@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from multiact.config.schema import experiment_from
 from multiact.nn.models import build_model, sites_of
 from multiact.results.summary import PUBLISHED
-from multiact.shipped import CONF, SWEEPS
+from multiact.spec.shipped import CONF, SWEEPS
 
 
 def write(path, text, **how):

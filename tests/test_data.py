@@ -18,8 +18,8 @@ from multiact.data import official
 from multiact.data.batches import augmented
 from multiact.data.resident import data_for
 from multiact.errors import InputError
-from multiact.launch.planning import plan
 from multiact.nn.models import build_model
+from multiact.worker.planning import plan
 
 RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.integers(256, size=(60, 3, 6, 6), dtype=np.uint8), np.arange(60) % 3

@@ -3,7 +3,7 @@ import shlex
 import subprocess
 import sys
 
-from multiact.shipped import ROOT
+from multiact.spec.shipped import ROOT
 
 
 def test_the_examples_of_the_guide_run(folder):

@@ -9,10 +9,10 @@ import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from multiact.engines.kernel_backend import KernelBackend
 from torch import nn
 
 from multiact import MultiActivation
-from multiact.engines.kernel_backend import KernelBackend
 from multiact.engines.network import Network
 from multiact.kernels.cpu import activations, bfloat16, threads
 from multiact.nn.mixing import activation_named

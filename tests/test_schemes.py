@@ -11,8 +11,8 @@ from multiact import MultiActivation
 from multiact.errors import InputError
 from multiact.nn.mixing import by_shares
 from multiact.nn.rules import SiteRule
-from multiact.randomness import stream_key
 from multiact.spec.scheme import Scheme
+from multiact.spec.streams import stream_key
 
 
 def draws(name, units, passes=1, seed=0, site=0, **changes):

@@ -18,14 +18,14 @@ import psutil
 import pytest
 import torch
 from conftest import TINY, options_for, runs_of, start, timeless, train_here, wait_for
+from multiact.launch import choosing, planning, trainer
 
 from multiact.engines.pack import PackEngine
 from multiact.errors import InputError, StoreError
-from multiact.launch import choosing, planning, trainer
-from multiact.launch.devices import local_devices
-from multiact.launch.preflight import Profile
 from multiact.runs.store import HISTORY, WEIGHTS, Store
-from multiact.shipped import ROOT
+from multiact.spec.shipped import ROOT
+from multiact.worker.devices import local_devices
+from multiact.worker.preflight import Profile
 
 GRID = ("dataset=cross", "scheme=relu,abs", "training.epochs=3", "device=cpu")
 
@@ -281,7 +281,7 @@ def test_devices(folder, monkeypatch):
         devices(1, device="cuda:1")
     (folder / "memory.max").write_text(str(5 * 2**30))
     with patch("joblib.cpu_count", return_value=64):
-        monkeypatch.setattr("multiact.launch.devices._CGROUP_MEMORY", folder / "memory.max")
+        monkeypatch.setattr("multiact.worker.devices._CGROUP_MEMORY", folder / "memory.max")
         assert devices(0, device="auto") == ["cpu"] * 3
     if hasattr(os, "sched_getaffinity"):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
@@ -310,7 +310,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(folder):
     (folder / "mine/training").mkdir(parents=True)
     (folder / "mine/training/gentle.yaml").write_text("lr: 0.0005")
     installed = os.environ | {"PYTHONPATH": str(folder / "site")}
-    where = [sys.executable, "-c", "from multiact.shipped import CONF; print(CONF)"]
+    where = [sys.executable, "-c", "from multiact.spec.shipped import CONF; print(CONF)"]
     assert subprocess.check_output(where, env=installed, text=True).startswith(str(folder))
     process = start("--config-dir", "mine", "-m", "sweep=demo", "training=gentle", env=installed)
     out, err = process.communicate(timeout=120)

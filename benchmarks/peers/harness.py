@@ -26,6 +26,9 @@ def read_task(path, tuned=True):
 
 def torchvision_arrays(task):
     """The whole data set, loaded as a PyTorch user loads it, and then cut to the slice."""
+    if "torchvision" not in task:  # made-up data
+        with np.load(task["npz"]) as file:
+            return [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
     from torchvision import datasets
 
     arrays = []
@@ -41,6 +44,12 @@ def prepared(images, task):
     margin = task["margin"]
     images = np.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
     return images if task["raw"] else images / np.float32(127.5) - 1
+
+
+def orders(task):
+    """[steps, seeds, samples]. Jobs are sorted by seed, and those of one seed share an order."""
+    jobs = task["jobs"][:: len(task["jobs"]) // task["seeds"]]
+    return np.stack([job["order"].reshape(-1, job["batch_size"]) for job in jobs], 1)
 
 
 def codes(site, table):

@@ -6,9 +6,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import Report, codes, prepared, read_task
+from harness import Report, codes, orders, prepared, read_task
 
 task, report, mapped = read_task(sys.argv[1]), Report(), "vmap" in sys.argv
+jax.config.update("jax_default_matmul_precision", "highest")  # or a GPU would use TF32
+seeds = task["seeds"]
 FUNCTIONS = {"abs": jnp.abs, "tanh": jnp.tanh} | {
     n: getattr(jax.nn, n) for n in ("relu", "sigmoid", "selu")
 }
@@ -76,6 +78,8 @@ def compiled(palettes, state, data, evaluation):
             jax.vmap(learn, (0, 0, None, None, None)),
             jax.vmap(classify, (0, 0, None)),
         )
+    if seeds > 1:  # the models of a seed share its batch
+        learn, classify = jax.vmap(learn, (0, 0, None, 0, 0)), jax.vmap(classify, (0, 0, None))
 
     def learn_from(state, at, tables, order, x, y):
         return learn(state, [table[at] for table in tables], at + 1.0, x[order[at]], y[order[at]])
@@ -129,22 +133,27 @@ def fresh_state(weights):
     return jax.tree.map(jnp.copy, weights), zeros(), zeros()
 
 
-order, programs = jnp.asarray(first["order"].reshape(-1, batch)), {}
+def stacked(arrays, axis):
+    if not mapped:
+        return jnp.asarray(arrays[0])
+    together = np.stack(arrays, axis)
+    models = (seeds, -1) if seeds > 1 else (-1,)
+    return jnp.asarray(together.reshape(*together.shape[:axis], *models, *arrays[0].shape[axis:]))
+
+
+order, programs = jnp.asarray(orders(task) if seeds > 1 else orders(task)[:, 0]), {}
 steps = len(order)
 for jobs in [task["jobs"]] if mapped else [[job] for job in task["jobs"]]:
     palettes = tuple(map(used, zip(*(job["sites"] for job in jobs), strict=True)))
     weights, *tables = zip(*(operands(job, palettes) for job in jobs), strict=True)
-    weights = jax.tree.map(
-        lambda *each: jnp.asarray(np.stack(each) if mapped else each[0]), *weights
-    )
-    training, evaluation = (
-        jax.tree.map(lambda *each: jnp.asarray(np.stack(each, 1) if mapped else each[0]), *table)
-        for table in tables
-    )
+    weights = jax.tree.map(lambda *each: stacked(each, 0), *weights)
+    training, evaluation = (jax.tree.map(lambda *each: stacked(each, 1), *t) for t in tables)
     state, data = fresh_state(weights), (training, order, x, y)
     if palettes not in programs:
         programs[palettes] = compiled(palettes, state, data, evaluation)
     fit, predict = programs[palettes]
+    if task["device"] != "cpu":  # the first call loads the GPU's libraries
+        jax.block_until_ready((fit(state, *data), predict(state[0], 0, evaluation, test_x)))
     with report.timing("train"):
         weights = jax.block_until_ready(fit(state, *data))[0]
     with report.timing("evaluate"):

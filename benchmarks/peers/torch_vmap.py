@@ -1,10 +1,13 @@
-"""Peer (c): `torch.func.vmap` over all of a process's models, with activations chosen by masks."""
+"""Peer (c): `torch.func.vmap` over all of a process's models, with activations chosen by masks.
+
+Given the argument `compile`, it runs under `torch.compile`, with CUDA graphs on a GPU.
+"""
 
 import sys
 
 import numpy as np
 import torch
-from harness import Report, codes, read_task
+from harness import Report, codes, orders, read_task
 from torch import nn
 from torch.func import functional_call, stack_module_state, vmap
 from torch.nn import functional
@@ -13,8 +16,10 @@ from torch_models import FUNCTIONS, build, optimizer_for, resident
 task, report = read_task(sys.argv[1]), Report()
 torch.set_num_threads(task["threads"])
 torch.set_flush_denormal(True)
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
 x, y, test_x, test_y = resident(task)
-jobs, first = task["jobs"], task["jobs"][0]
+jobs, first, seeds = task["jobs"], task["jobs"][0], task["seeds"]
 names = sorted({name for job in jobs for site in job["sites"] for name in site["palette"]})
 
 
@@ -42,29 +47,61 @@ def code_tables(table):
     ]
 
 
-def logits(tables, step, images):
+def of_one_seed(state, images):
+    return vmap(lambda own: functional_call(models[0], own, images))(state)
+
+
+def logits(state, images):
+    """[models, samples, classes], from a batch for each seed."""
+    if seeds == 1:
+        return of_one_seed(state, images[0])
+    by_seed = {name: each.unflatten(0, (seeds, -1)) for name, each in state.items()}
+    return vmap(of_one_seed)(by_seed, images).flatten(0, 1)
+
+
+def summed_loss(state, batch):
+    targets = y[batch].repeat_interleave(len(jobs) // seeds, 0).flatten()
+    return functional.cross_entropy(logits(state, x[batch]).flatten(0, 1), targets) * len(jobs)
+
+
+def predicted_classes(state, images):
+    return logits(state, images.expand(seeds, *images.shape)).argmax(2)
+
+
+def state_at(tables, step):
     drawn = {key: table[step % len(table)] for key, table in zip(buffers, tables, strict=True)}
-    return vmap(lambda state: functional_call(models[0], state, images))(parameters | drawn)
+    return parameters | drawn
 
 
+if "compile" in sys.argv:
+    summed_loss = torch.compile(summed_loss, mode="reduce-overhead")
+    predicted_classes = torch.compile(predicted_classes, mode="reduce-overhead")
 models = [build(job, MaskedSite).to(x.device) for job in jobs]
 parameters, buffers = stack_module_state(models)
+for parameter in parameters.values():
+    torch._dynamo.mark_static_address(parameter)  # or a CUDA graph copies it at each step
 optimizer = optimizer_for(first, parameters.values(), fused=True)
 training, evaluation = code_tables("training"), code_tables("evaluation")
-logits(training, 0, x[: first["batch_size"]]).sum().backward()  # warm-up
+batches = torch.tensor(orders(task), device=x.device)
+parts = test_x.split(first["batch_size"])
+for _ in range(4):  # a warm-up, which also compiles and captures
+    optimizer.zero_grad()
+    summed_loss(state_at(training, 0), batches[0]).backward()
+    with torch.no_grad():
+        predicted_classes(state_at(evaluation, 0), parts[0]).sum().item()
 
 with report.timing("train"):
-    batches = torch.tensor(first["order"], device=x.device).split(first["batch_size"])
     for step, batch in enumerate(batches):
         optimizer.zero_grad()
-        output = logits(training, step, x[batch]).flatten(0, 1)
-        loss = functional.cross_entropy(output, y[batch].repeat(len(jobs))) * len(jobs)
+        loss = summed_loss(state_at(training, step), batch)
         loss.backward()
         optimizer.step()
     loss.item()
 with report.timing("evaluate"), torch.no_grad():
-    parts = enumerate(test_x.split(first["batch_size"]))
-    predicted = torch.cat([logits(evaluation, step, part).argmax(2) for step, part in parts], 1)
+    predicted = torch.cat(
+        [predicted_classes(state_at(evaluation, n), part).clone() for n, part in enumerate(parts)],
+        1,
+    )
     for job, accuracy in zip(jobs, (predicted == test_y).float().mean(1).tolist(), strict=True):
         report.accuracies[job["name"]] = 100 * accuracy
 report.print()

@@ -1,1 +1,1 @@
-"""Hydra and OmegaConf end here: what leaves this package is frozen and typed."""
+"""From a command line and YAML files to a list of runs. Hydra ends here."""

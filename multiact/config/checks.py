@@ -1,8 +1,11 @@
 """Mistakes that show only in the sweep as a whole, found before it trains."""
 
+from collections.abc import Sequence
+
 from multiact.config.grids import Expansion
 from multiact.errors import InputError, unknown
 from multiact.spec.options import Sweep
+from multiact.spec.run import Run
 
 # Settings that act only beside a certain value of another.
 _NEEDS = {
@@ -15,15 +18,39 @@ _NEEDS = {
 }
 
 
+def check_arguments(expansion: Expansion, identified: Sequence[Run]) -> None:
+    """Each activation takes the arguments that it knows. One that none of them took is a slip."""
+    given, taken = (
+        list({id(run.experiment): run.experiment.scheme for run in runs}.values())
+        for runs in (expansion.runs, identified)
+    )
+    is_narrowed = "scheme" in expansion.changes
+    arguments = {name for scheme in taken for name in scheme.args}
+    for name in sorted({name for scheme in given for name in scheme.args} - arguments):
+        if not is_narrowed or f"scheme.args.{name}" in expansion.changes:
+            known = f" They take: {', '.join(sorted(arguments))}" if arguments else ""
+            raise InputError(
+                f"scheme.args.{name}: no activation of this sweep takes {name}.{known}"
+            )
+    learnt = {name for scheme in taken for name in scheme.learn}
+    idle = {name for scheme in given for name in scheme.learn} - learnt
+    if idle and (not is_narrowed or "scheme.learn" in expansion.changes):
+        raise InputError(
+            f"scheme.learn: no formula of this sweep has {min(idle)}. A module's own parameters "
+            "are always trained"
+        )
+
+
 def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
-    experiments = {run.experiment.id: run.experiment for run in expansion.runs}
-    jobs = [(experiments[name], job) for name, job in expansion.jobs.items()]
+    by_job = zip(expansion.runs, expansion.jobs, strict=True)
+    jobs = list({id(run.experiment): (run.experiment, job) for run, job in by_job}.values())
+    experiments = [experiment for experiment, _ in jobs]
 
     def narrowed_away(key: str, *others: str) -> bool:
         """A setting of the sweep file may lose its use when the command line narrows the sweep."""
         return key not in expansion.changes and any(each in expansion.changes for each in others)
 
-    schemes = {experiment.scheme.name for experiment in experiments.values()}
+    schemes = {each.scheme.label or each.scheme.name for each in experiments}
     baseline = expansion.options.baseline
     if baseline is not None and baseline not in schemes and not narrowed_away("baseline", "scheme"):
         raise unknown("baseline", baseline, schemes)
@@ -46,5 +73,5 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
         if not any(key in job for _, job in jobs):
             swept = {key for _, job in jobs for key in job if "." in key}
             raise unknown("swept setting to tune", key, swept)
-        if not all(experiment.training.validation for experiment in experiments.values()):
+        if not all(experiment.training.validation for experiment in experiments):
             raise InputError(f"tuning {key} needs a validation split, but training.validation is 0")

@@ -2,20 +2,18 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, cast
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.defaults_list import create_defaults_list
-from hydra.core.default_element import ResultDefault
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from multiact.config import schema
+from multiact.config.adapter.hydra_session import HydraSession
 from multiact.config.overrides import written
 from multiact.errors import InputError
+from multiact.spec.formula import is_formula
 from multiact.spec.options import Options
 from multiact.spec.run import Experiment, Run
 
@@ -28,18 +26,31 @@ class _Composed:
     choices: dict[str, str | None]
 
 
-class Composer:
-    """Each file is read once, so editing one during a sweep changes nothing."""
+def as_activation(scheme: str) -> dict[str, str] | None:
+    """The settings that a formula or an import path stands for. None for the name of a file."""
+    is_file_name = re.fullmatch(r"[\w-]+(\.yaml)?", scheme) and not re.fullmatch(
+        r"-?x|x-[\d-]+", scheme
+    )
+    if is_file_name or not (is_formula(scheme) or "." in scheme):
+        return None
+    return {"scheme": "vanilla", "scheme.activation": scheme, "scheme.name": scheme}
 
-    def __init__(self, loader: ConfigLoaderImpl, master: DictConfig) -> None:
-        self.loader, self.config_name = loader, master.hydra.job.config_name
-        self.parser = OverridesParser.create(loader)
-        _, self.repository = loader._parse_overrides_and_create_caching_repo(
-            self.config_name, list(master.hydra.overrides.hydra)
-        )
-        self.is_group = cache(lambda key: self.repository.group_exists(key.lstrip("+~")))
+
+class Composer:
+    def __init__(self, session: HydraSession, arguments: Sequence[str]) -> None:
+        """`arguments` are the overrides of the command line, but for Hydra's own."""
+        self.session, self.arguments = session, list(arguments)
         self.composed: dict[tuple[str, ...], _Composed] = {}
-        self.contents: dict[tuple[str, str | None], Any] = {}
+
+    def is_group(self, key: str) -> bool:
+        return self.session.is_group(key.lstrip("+~"))
+
+    def as_activation(self, scheme: object) -> dict[str, str] | None:
+        if not isinstance(scheme, str) or (
+            len(scheme) < 200 and self.session.is_file(f"scheme/{scheme}")
+        ):
+            return None
+        return as_activation(scheme)
 
     def key_of(self, override: str) -> str:
         """A group of the user's own keeps its `+`, which Hydra needs. Our keys do without."""
@@ -50,11 +61,9 @@ class Composer:
             raise InputError(f"{override}: settings cannot be deleted; set it to null instead")
         return key.lstrip("+")
 
-    def overrides_of(self, job: Job) -> list[str]:
-        return [f"{'' if self.is_group(key) else '++'}{key}={written(job[key])}" for key in job]
-
     def runs(self, job: Job, seeds: Iterable[int] | None = None) -> list[Run]:
         """The job once for each of `seeds`, or with the seed that it has."""
+        job = self._spelt_out(job)
         composed = self._compose(job)
         config = self._with_values(composed, job)
         parts = repr([config.get(key) for key in (*Experiment.model_fields, "seed")])
@@ -67,7 +76,12 @@ class Composer:
         return [Run(experiment, seed) for seed in seeds]
 
     def options(self, job: Job) -> Options:
+        job = self._spelt_out(job)
         return schema.options_from(_resolved(self._with_values(self._compose(job), job)))
+
+    def _spelt_out(self, job: Job) -> Job:
+        settings = self.as_activation(job.get("scheme"))
+        return {**settings, **job, "scheme": settings["scheme"]} if settings else job
 
     def _with_values(self, composed: _Composed, job: Job) -> dict[str, Any]:
         config = composed.config
@@ -77,35 +91,12 @@ class Composer:
         return config
 
     def _compose(self, job: Job) -> _Composed:
-        overrides = tuple(self.overrides_of({k: v for k, v in job.items() if self.is_group(k)}))
-        if overrides not in self.composed:
-            parsed = self.parser.parse_overrides(list(overrides))
-            listed = create_defaults_list(self.repository, self.config_name, parsed, True, False)
-            # Hydra's own config is most of the cost of composing, and no job needs it.
-            wanted = [d for d in listed.defaults if not str(d.config_path).startswith("hydra/")]
-            config = reduce(_merged, map(self._content_of, wanted))
-            config = {key: value for key, value in config.items() if key != "hydra"}
-            self.composed[overrides] = _Composed(config, dict(listed.overrides.known_choices))
-        return self.composed[overrides]
-
-    def _content_of(self, default: ResultDefault) -> Any:
-        """A file, placed under its package, as plain containers that nothing ever changes."""
-        place = str(default.config_path), default.package
-        if place not in self.contents:
-            self._refuse_shadowed(place[0])
-            loaded = self.loader._load_single_config(default, self.repository)
-            self.contents[place] = OmegaConf.to_container(loaded.config)
-        return self.contents[place]
-
-    def _refuse_shadowed(self, path: str) -> None:
-        holders = [
-            s for s in self.repository.get_sources() if s.scheme() == "file" and s.is_config(path)
-        ]
-        if len(holders) > 1 and path != self.config_name:
-            raise InputError(
-                f"{path}.yaml in {holders[1].path} has the name of a file in {holders[0].path}, "
-                "and would be ignored: rename it"
-            )
+        choices = tuple(f"{key}={written(job[key])}" for key in job if self.is_group(key))
+        if choices not in self.composed:
+            contents, options = self.session.files_for(choices)
+            config = {k: v for k, v in reduce(_merged, contents).items() if k != "hydra"}
+            self.composed[choices] = _Composed(config, options)
+        return self.composed[choices]
 
 
 def _merged(earlier: Any, later: Any) -> Any:

@@ -1,7 +1,7 @@
 """From a sweep file and the command line to the runs of a sweep."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 from multiact.config import schema
 from multiact.config.composer import Composer, Job
 from multiact.config.overrides import MOST_RUNS, as_hydra_needs, values_of
-from multiact.errors import InputError, unknown
+from multiact.errors import InputError, Unfit, unknown
 from multiact.spec.options import Options, Sweep
 from multiact.spec.run import Run
+from multiact.spec.scheme import Scheme
 
 Grid = dict[str, list[Any]]  # the values of each key
 
@@ -19,13 +20,16 @@ Grid = dict[str, list[Any]]  # the values of each key
 @dataclass(frozen=True)
 class Expansion:
     runs: list[Run]
-    jobs: dict[str, Job]  # by experiment id, without the seed
+    jobs: list[Job]  # of each run, without its seed
     options: Options
     changes: Grid  # what the command line did to the sweep file's runs or tables
 
 
-def expand(composer: Composer, sweep: Sweep, arguments: Sequence[str]) -> Expansion:
-    typed = {composer.key_of(text): values_of(composer.parser, text) for text in arguments}
+def expand(composer: Composer, sweep: Sweep) -> Expansion:
+    typed = {
+        composer.key_of(text): values_of(composer.session.parser, text)
+        for text in composer.arguments
+    }
     if len(typed.get("sweep", [])) > 1:
         raise InputError("one sweep file at a time: list several grids in it under `grids`")
     harmless = {"sweep", *Options.model_fields} - {"baseline"}
@@ -36,8 +40,9 @@ def expand(composer: Composer, sweep: Sweep, arguments: Sequence[str]) -> Expans
     grids = list(_overridden(listed, typed))
     _check(composer, grids, exclusions, [*listed, typed])
 
-    runs: dict[str, Run] = {}
-    jobs: dict[str, Job] = {}
+    runs: list[Run] = []
+    jobs: list[Job] = []
+    unfit: dict[tuple[str, str], Unfit] = {}
     for grid in grids:
         seeds = [schema.seed_from(seed) for seed in grid["seed"]] if "seed" in grid else None
         keys = [key for key in grid if key != "seed"]
@@ -47,29 +52,59 @@ def expand(composer: Composer, sweep: Sweep, arguments: Sequence[str]) -> Expans
             if any("seed" not in each for each in applying):
                 continue
             dropped = {seed for each in applying for seed in each["seed"]}
-            for run in composer.runs(job, seeds and [s for s in seeds if s not in dropped]):
-                runs.setdefault(run.id, run)
-                jobs.setdefault(run.experiment.id, job)
+            kept = seeds and [seed for seed in seeds if seed not in dropped]
+            fitting, found = _fitting(composer, _labelled(job, grid), kept, unfit)
+            runs += found
+            jobs += [fitting] * len(found)
+    for (key, value), error in unfit.items():
+        if not any(key in job and repr(job[key]) == value for job in jobs):
+            raise error
     if not runs:
         raise InputError("the sweep has no runs: every combination is excluded or narrowed away")
-    options = composer.options(next(iter(jobs.values())))
-    return Expansion(list(runs.values()), jobs, options, changes)
+    return Expansion(runs, jobs, composer.options(jobs[0]), changes)
+
+
+def _fitting(
+    composer: Composer, job: Job, seeds: list[int] | None, unfit: dict[tuple[str, str], Unfit]
+) -> tuple[Job, list[Run]]:
+    """The job and its runs, without the settings that mean nothing to its options."""
+    try:
+        return job, composer.runs(job, seeds)
+    except Unfit as error:
+        if error.key not in job:
+            raise
+        unfit.setdefault((error.key, repr(job[error.key])), error)
+        return _fitting(composer, {k: v for k, v in job.items() if k != error.key}, seeds, unfit)
+
+
+def _labelled(job: Job, grid: Grid) -> Job:
+    """Among several schemes, a label is for those that have no name of their own."""
+    if len(grid.get("scheme", [])) > 1 and job["scheme"] in Scheme.shipped_names():
+        return {key: value for key, value in job.items() if key != "scheme.label"}
+    return job
 
 
 def _grid(composer: Composer, entries: Mapping[str, Any]) -> Grid:
     """In a sweep file, a list gives the values, and text is read as it is on the command line."""
     grid = {}
     for key, given in entries.items():
-        if isinstance(given, dict) and key in schema.PARTS:
+        is_choice = key in schema.PARTS
+        if is_choice and (given is None or (isinstance(given, list) and None in given)):
+            raise InputError(f"{key} in a sweep file has no value: name an option, or leave it out")
+        if is_choice and isinstance(given, dict):
             raise InputError(f"{key} in a sweep file: write its settings as `{key}.<key>: values`")
         if isinstance(given, str):
-            given = values_of(composer.parser, as_hydra_needs(f"{key}={given}"))
+            given = values_of(composer.session.parser, as_hydra_needs(f"{key}={given}"))
         grid[composer.key_of(key)] = given if isinstance(given, list) else [given]
     return grid
 
 
 def _overridden(grids: list[Grid], typed: Grid) -> Iterator[Grid]:
-    """Typed values replace a grid's own. A group option that grids list stays with those grids."""
+    """Typed values replace a grid's own.
+
+    A typed option that only some grids list picks those grids, so `dataset=cifar10` keeps the
+    recipe that the sweep file gives CIFAR-10.
+    """
     for grid in grids:
         narrowed = grid | typed
         for key in typed.keys() & grid.keys() & schema.PARTS.keys():
@@ -97,13 +132,32 @@ def _check(
             if key in Options.model_fields and any(g.get(key) != values[:1] for g in grids):
                 raise InputError(f"{key} holds for the whole sweep, and cannot be swept")
             if composer.is_group(key):
-                known = composer.repository.get_group_options(key.lstrip("+~"))
-                for value in (value for value in values if value is not None):
-                    if str(value).removesuffix(".yaml") not in known and "/" not in str(value):
-                        raise unknown(key.lstrip("+~"), value, known)
+                _check_options(composer, key.lstrip("+~"), values)
+        _check_baselines_stay(grid)
     for key, values in (item for exclusion in exclusions for item in exclusion.items()):
         swept = [value for grid in given for value in grid.get(key, [])]
         if not swept:
             raise unknown("key to exclude", key, {key for grid in given for key in grid})
-        for value in (value for value in values if value not in swept):
-            raise unknown(f"{key} to exclude", value, set(map(str, swept)))
+        if strangers := [value for value in values if value not in swept]:
+            raise unknown(f"{key} to exclude", strangers[0], set(map(str, swept)))
+
+
+def _check_options(composer: Composer, group: str, values: list[Any]) -> None:
+    known = composer.session.options_of(group)
+    for value in values:
+        is_in_subfolder = "/" in str(value)
+        is_activation = group == "scheme" and composer.as_activation(value)
+        is_file = str(value).removesuffix(".yaml") in known or is_in_subfolder
+        if value is not None and not (is_file or is_activation):
+            raise unknown(group, value, known)
+
+
+def _check_baselines_stay(grid: Grid) -> None:
+    """`scheme.activation` replaces the activation of every plain scheme."""
+    schemes, activations = grid.get("scheme", []), grid.get("scheme.activation")
+    if activations and len(schemes) > 1:
+        listed = ",".join(map(str, [*schemes, *activations]))
+        raise InputError(
+            "scheme.activation would replace the activation of every scheme that is swept. "
+            f"To compare them, write scheme={listed}"
+        )

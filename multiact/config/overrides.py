@@ -1,18 +1,20 @@
 """Hydra's override grammar, in both directions."""
 
+import os
 import re
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from multiact.config.adapter.hydra_session import plain_value
 from multiact.errors import InputError
 
 MOST_RUNS = 1_000_000
 _GROUPS = ("dataset", "architecture", "scheme", "training", "sweep")
+_OTHER_VALUE = re.compile(r"true|false|null|[-+]?[\d.]+(e[-+]?\d+)?|\[.*\]|range\(.*\)", re.I)
 _ALWAYS_TEXT = ("data_dir", "output_dir", "name")
 
 
@@ -33,11 +35,40 @@ def as_hydra_needs(override: str) -> str:
         if key in _ALWAYS_TEXT:
             value = written(value)
         elif key.endswith(("path", ".root")) and key != "hydra.searchpath":
-            value = ",".join(map(written, [value] if Path(value).exists() else value.split(",")))
+            items = [value] if os.path.exists(value) else _items(value)  # noqa: PTH110
+            value = ",".join(_as_path(key, item) for item in items)
+        elif key == "scheme":
+            value = ",".join(written(i) if _needs_quotes(i) else i for i in _items(value))
         elif not value.isascii():
             value = re.sub(r"[^,\[\]{}:]*[^\x00-\x7f][^,\[\]{}:]*", lambda m: written(m[0]), value)
     is_setting = key not in _GROUPS and not key.startswith(("+", "hydra")) and "/" not in key
     return f"{'++' if is_setting else ''}{key}={value}"
+
+
+def _items(value: str) -> list[str]:
+    """Split at the commas that are outside brackets and quotes."""
+    items, depth, quote = [""], 0, ""
+    for character in value:
+        if character in "'\"" and (character == quote or not items[-1].strip()):
+            quote = "" if quote else character
+        elif not quote:
+            depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth <= 0 and not quote:
+            items.append("")
+        else:
+            items[-1] += character
+    return items
+
+
+def _as_path(key: str, item: str) -> str:
+    """Only our own key is sure to be a path. The user's `skip_path` may well be a flag."""
+    is_other_value = _OTHER_VALUE.fullmatch(item) and not os.path.exists(item)  # noqa: PTH110
+    return item if is_other_value and key != "dataset.path" else written(item)
+
+
+def _needs_quotes(scheme: str) -> bool:
+    is_hydras_own = re.match(r"""\s*(['"]|\$\{|(glob|choice|sort|shuffle)\()""", scheme)
+    return not is_hydras_own and not re.fullmatch(r"[\w.-]*", scheme, re.ASCII)
 
 
 def written(value: object) -> str:
@@ -63,4 +94,4 @@ def values_of(parser: OverridesParser, text: str) -> list[Any]:
         raise InputError(f"cannot read {text}: {str(error).splitlines()[0]}") from None
     if len(values) > MOST_RUNS:
         raise InputError(f"{text.lstrip('+')} is over the limit of {MOST_RUNS:,} runs in a sweep")
-    return [Override._convert_value(value) for value in values]
+    return [plain_value(value) for value in values]

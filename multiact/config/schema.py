@@ -8,7 +8,6 @@ from hydra.core.config_store import ConfigStore
 from pydantic_core import PydanticUndefined
 
 from multiact.errors import unknown
-from multiact.fingerprints import fingerprinted
 from multiact.spec.base import Spec, Whole
 from multiact.spec.options import Options, Sweep
 from multiact.spec.run import Architecture, Dataset, Experiment, Training
@@ -37,9 +36,10 @@ def _defaults(part: type[Spec]) -> dict[str, Any]:
     defaults = {
         field.alias or name: field.get_default(call_default_factory=True)
         for name, field in part.model_fields.items()
-        if name != "fingerprint"
+        if name not in ("fingerprint", "functions")
     }
-    return {key: None if value is PydanticUndefined else value for key, value in defaults.items()}
+    given = {key: None if value is PydanticUndefined else value for key, value in defaults.items()}
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
 
 
 def experiment_from(config: Mapping[str, Any], choices: Mapping[str, str | None]) -> Experiment:
@@ -58,7 +58,7 @@ def experiment_from(config: Mapping[str, Any], choices: Mapping[str, str | None]
             **dataset,
             "path": str(Path(str(dataset["path"])).expanduser().absolute()),
         }
-    return fingerprinted(Experiment.parse(values))
+    return Experiment.parse(values)
 
 
 def seed_from(value: object) -> int:

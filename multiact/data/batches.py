@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from multiact.data.resident import Data
 from multiact.data.samples import Array
-from multiact.randomness import generator
 from multiact.spec.run import Training
+from multiact.spec.streams import generator
 
 
 def steps_per_epoch(samples: int, batch_size: int) -> int:
@@ -35,7 +35,10 @@ class Batches:
         full_steps = count // size
         by_step = order[:, : full_steps * size].unflatten(1, (full_steps, size)).transpose(0, 1)
         home = data.train.inputs.device
-        self.order = [*by_step.contiguous().to(home), order[:, full_steps * size :].contiguous().to(home)]
+        self.order = [
+            *by_step.contiguous().to(home),
+            order[:, full_steps * size :].contiguous().to(home),
+        ]
         targets = data.train.targets[order.to(data.device)][sources]
         self.targets = targets.split(training.batch_size, 1)
         if training.flip or training.crop:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from multiact.data.samples import Array, Labelled
-from multiact.randomness import generator
+from multiact.spec.streams import generator
 
 NAMES = ("monaco", "cross", "japan")
 _TRAINING_POINTS, _TEST_POINTS = 800, 200

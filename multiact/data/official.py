@@ -1,18 +1,26 @@
-"""MNIST, Fashion-MNIST and CIFAR-10 through torchvision: downloaded once, verified every time."""
+"""MNIST, Fashion-MNIST and CIFAR-10 in torchvision's layout: fetched once, verified every time.
+
+torchvision says where they are to be had. The files are read here, since importing it takes longer
+than reading them.
+"""
 
 import hashlib
 import http.client
 import logging
+import pickle
 import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
-from filelock import FileLock
 
-from multiact.data.samples import Labelled
-from multiact.errors import InputError
+from multiact.data.samples import Array, Labelled
+from multiact.disk.locks import locked
+from multiact.errors import InputError, StoreError
 
 TIMEOUT_SECONDS = 30
 log = logging.getLogger(__name__)
@@ -34,7 +42,7 @@ class Layout:
 
     folder: str
     files: dict[str, str]
-    archives: list[Archive]
+    archives: Callable[[], list[Archive]]
 
 
 # torchvision knows the MD5 of the archives only, and would load a truncated unpacked file.
@@ -57,49 +65,74 @@ _IDX_MD5 = {
         "15d484375f8d13e6eb1aabb0c3f46965",
     ],
 }
+_CIFAR_MD5 = {
+    "data_batch_1": "c99cafc152244af753f735de768cd75f",
+    "data_batch_2": "d4bba439e000b95fd0a9bffe97cbabec",
+    "data_batch_3": "54ebc095f3ab1f0389bbae665268c751",
+    "data_batch_4": "634d18415352ddfa80567beed471001a",
+    "data_batch_5": "482c414d41f54cd18b22e5b47cb7c3cb",
+    "test_batch": "40351d587109b95175f43aff81a1287e",
+    "batches.meta": "5ff9c542aee3614f3951f8cda6e48888",
+}
 CLASS_NAMES = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 
 
 def read(source: str, root: Path) -> tuple[Labelled, Labelled]:
     """The training and the test split."""
-    from torchvision import datasets
-
-    ensure_present(layout_of(source), root)
-    splits = [getattr(datasets, CLASS_NAMES[source])(root, train=train) for train in (True, False)]
-    train, test = [(np.asarray(split.data), np.asarray(split.targets)) for split in splits]
-    return train, test
+    layout = layout_of(source)
+    ensure_present(layout, root)
+    paths = [root / layout.folder / file for file in layout.files]
+    if source == "cifar10":
+        return _cifar_batches(paths[:5]), _cifar_batches(paths[5:6])
+    images, labels, test_images, test_labels = map(_idx_array, paths)
+    return (images, labels), (test_images, test_labels)
 
 
 def layout_of(source: str) -> Layout:
+    name = CLASS_NAMES[source]
+    if source == "cifar10":
+        files = {f"cifar-10-batches-py/{file}": md5 for file, md5 in _CIFAR_MD5.items()}
+        return Layout("", files, partial(_archives, name))
+    files = dict(zip(_IDX_FILES, _IDX_MD5[name], strict=True))
+    return Layout(f"{name}/raw", files, partial(_archives, name))
+
+
+def _archives(name: str) -> list[Archive]:
     from torchvision import datasets
 
-    name = CLASS_NAMES[source]
     known = getattr(datasets, name)
-    if source == "cifar10":
-        listed = [*known.train_list, *known.test_list, (known.meta["filename"], known.meta["md5"])]
-        files = {f"{known.base_folder}/{file}": md5 for file, md5 in listed}
-        return Layout("", files, [Archive([known.url], known.tgz_md5)])
-    archives = [
-        Archive([mirror + file for mirror in known.mirrors], md5) for file, md5 in known.resources
-    ]
-    return Layout(f"{name}/raw", dict(zip(_IDX_FILES, _IDX_MD5[name], strict=True)), archives)
+    if name == "CIFAR10":
+        return [Archive([known.url], known.tgz_md5)]
+    return [Archive([each + file for each in known.mirrors], md5) for file, md5 in known.resources]
+
+
+def _idx_array(path: Path) -> Array:
+    content = np.fromfile(path, np.uint8)
+    end_of_header = 4 + 4 * int(content[3])  # the fourth byte counts the axes
+    return content[end_of_header:].reshape(content[4:end_of_header].view(">u4"))
+
+
+def _cifar_batches(paths: list[Path]) -> Labelled:
+    # These are pickles, which is safe because their checksums have just been verified.
+    batches = [pickle.loads(path.read_bytes(), encoding="latin1") for path in paths]
+    images, labels = (np.concatenate([each[key] for each in batches]) for key in ("data", "labels"))
+    return images.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
 
 
 def ensure_present(layout: Layout, root: Path) -> None:
     folder = root / layout.folder
     if not all((folder / file).exists() for file in layout.files):
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / ".download.lock"):
+            with locked(folder, [".download"]):
                 _fetch_missing(layout, folder)
-        except OSError as error:
-            wanted = "".join(f"\n  {archive.urls[-1]}" for archive in layout.archives)
+        except (OSError, StoreError) as error:
+            wanted = "".join(f"\n  {archive.urls[-1]}" for archive in layout.archives())
             raise InputError(
                 f"cannot download the data ({error}). Put these files, as they are, in "
                 f"{folder}, or point data_dir at a torchvision root:{wanted}"
             ) from error
-    for file, md5 in layout.files.items():
-        _verify(folder / file, md5)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(_verify, [folder / file for file in layout.files], layout.files.values()))
 
 
 def _fetch_missing(layout: Layout, folder: Path) -> None:
@@ -112,7 +145,7 @@ def _fetch_missing(layout: Layout, folder: Path) -> None:
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
-        for archive in layout.archives:
+        for archive in layout.archives():
             if not (folder / archive.name).exists():
                 _download(archive, staging / archive.name).replace(folder / archive.name)
             _verify(folder / archive.name, archive.md5)

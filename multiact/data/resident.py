@@ -1,5 +1,6 @@
 """A data set split, padded and placed on its device, with the scaling that its batches get."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,9 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from multiact.data import flags
-from multiact.data.samples import Array, stratified_split
+from multiact.data.samples import Array, Samples, stratified_split
 from multiact.data.sources import load_samples
 from multiact.errors import InputError
+from multiact.spec import machine
 from multiact.spec.run import Dataset, Experiment, Scaling
 from multiact.tasks.classification import Classification, Task
 from multiact.tasks.metrics import SPLITS
@@ -93,7 +95,7 @@ def _prepared(
     samples = load_samples(dataset, data_dir)
     inputs, labels = samples.train_inputs, samples.train_labels
     kept, held = _validation_split(labels, validation_share, validate_on_last, dataset.seed)
-    home = device if _fits(inputs.nbytes + samples.test_inputs.nbytes, device) else "cpu"
+    home = device if _fits(_padded_bytes(samples, pad_to), device) else "cpu"
 
     def split(inputs: Array, labels: Array) -> Split:
         images = padded(torch.from_numpy(inputs), pad_to)
@@ -128,6 +130,18 @@ def _validation_split(
             "data is sorted: set training.validation_split=random"
         )
     return slice(cut), slice(cut, None)
+
+
+def _padded_bytes(samples: Samples, side: int | None) -> int:
+    growth = 1.0
+    if side and samples.train_inputs.ndim == 4:
+        growth = math.prod(max(1, side / length) for length in samples.train_inputs.shape[2:])
+    size = int(samples.nbytes * growth)
+    if size > machine.memory_bytes() / 2 and growth > 1:
+        raise InputError(
+            f"with architecture.pad_to={side} the data would take {size / 1e9:,.0f} GB"
+        )
+    return size
 
 
 def _fits(size: int, device: torch.device) -> bool:

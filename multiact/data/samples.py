@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from multiact.errors import InputError
-from multiact.randomness import generator
 from multiact.spec.run import Dataset
+from multiact.spec.streams import generator
 
 Array = NDArray[Any]
 Labelled = tuple[Array, Array]
@@ -25,6 +25,10 @@ class Samples:
     test_labels: Array
     classes: list[str]
     note: str | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.train_inputs.nbytes + self.test_inputs.nbytes)
 
 
 def checked(dataset: Dataset, origin: str, train: Labelled, test: Labelled | None) -> Samples:

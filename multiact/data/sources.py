@@ -1,18 +1,26 @@
 """From a data set's settings to its samples."""
 
-import hashlib
-from functools import lru_cache
 from pathlib import Path
-
-import numpy as np
 
 from multiact.data import flags, official, user
 from multiact.data.samples import Labelled, Samples, checked
 from multiact.spec.run import Dataset
 
+# Beside the data set in use, a process keeps others up to this size, so that each is read once.
+_SPARE_BYTES = 2**29
+_loaded: dict[tuple[Dataset, Path], Samples] = {}  # the one that was used last comes last
 
-@lru_cache(maxsize=1)
+
 def load_samples(dataset: Dataset, data_dir: Path) -> Samples:
+    key = dataset.model_copy(update={"fingerprint": None}) if dataset.target else dataset, data_dir
+    samples = _loaded.pop(key, None)
+    while sum(each.nbytes for each in _loaded.values()) > _SPARE_BYTES:
+        del _loaded[next(iter(_loaded))]
+    _loaded[key] = samples or _read(dataset, data_dir)
+    return _loaded[key]
+
+
+def _read(dataset: Dataset, data_dir: Path) -> Samples:
     path = Path(dataset.path or "")
     match dataset.source:
         case None:
@@ -28,15 +36,6 @@ def load_samples(dataset: Dataset, data_dir: Path) -> Samples:
         case name:
             splits = official.read(name, data_dir)
     return checked(dataset, dataset.path or dataset.target or dataset.name, *splits)
-
-
-def target_fingerprint(dataset: Dataset) -> str:
-    """Only loading a Dataset tells which files it reads, so its samples are what is hashed."""
-    content = hashlib.sha256()
-    for split in filter(None, user.read_target(dataset)):
-        for array in split:
-            content.update(np.ascontiguousarray(array).tobytes())
-    return content.hexdigest()[:16]
 
 
 def _digits() -> Labelled:

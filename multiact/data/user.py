@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from multiact.data.files import is_image, is_stray
 from multiact.data.samples import Array, Labelled
-from multiact.data.userfiles import is_image, is_stray
 from multiact.errors import InputError
+from multiact.spec.importing import imported, instantiated
 from multiact.spec.run import Dataset
-from multiact.usercode import imported, instantiated
 
 Splits = tuple[Labelled, Labelled | None]
 _LARGEST_DEFAULT_SIDE = 128

@@ -12,22 +12,20 @@ from torch.nn import functional
 
 from multiact.engines.backend import by_member
 from multiact.engines.network import Network, Stage
+from multiact.engines.precision import mixed_precision
 from multiact.engines.sites import PackedSite, Slot
 from multiact.graphs.tensors import Differentiable
 from multiact.nn.dropout import KeyedDropout, dropped
 from multiact.nn.functions import Function
 from multiact.nn.mixing import by_shares
-from multiact.training.engine import mixed_precision
 from multiact.training.optimizers import Optimizer, Step
 
 
 class AutogradBackend:
     """`stages` may be a part of the network, which lets kernels hand over what they cannot do."""
 
-    def __init__(self, network: Network, stages: Sequence[Stage], rounds: bool = False) -> None:
-        """If it `rounds`, products read bfloat16."""
+    def __init__(self, network: Network, stages: Sequence[Stage]) -> None:
         self.network, self.stages = network, stages
-        self.autocast = mixed_precision(rounds, network.weights.device)
         self.parameters = [
             {
                 name: view.requires_grad_()
@@ -37,14 +35,15 @@ class AutogradBackend:
         ]
         self.leaves = [leaf for named in self.parameters for leaf in named.values()]
         self.gradients = [g for stage in stages for g in stage.views(network.gradients).values()]
-        self.mixtures = {s.name: _Mixture(s.site, network) for s in stages if s.site}
+        self.mixtures = {s.site: _Mixture(s.site, network) for s in stages if s.site}
 
     def forward(self, inputs: Tensor, sources: Tensor | None = None) -> Tensor:
         self.inputs = self.outputs = inputs if sources is None else by_member(inputs, sources)
-        with torch.set_grad_enabled(self.network.training), self.autocast:
+        with torch.set_grad_enabled(self.network.training):
             for stage, parameters in zip(self.stages, self.parameters, strict=True):
-                self.outputs = self._apply(stage, self.outputs, parameters)
-        return self.outputs.detach().to(inputs.dtype)
+                with mixed_precision(stage.rounds, inputs.device):
+                    self.outputs = self._apply(stage, self.outputs, parameters).to(inputs.dtype)
+        return self.outputs.detach()
 
     def backward(self, output_gradient: Tensor) -> Tensor | None:
         """Fill the network's gradients. Returns that of the inputs, if they asked for one."""
@@ -56,7 +55,14 @@ class AutogradBackend:
 
     def update(self, optimizer: Optimizer, coefficients: Tensor, moments: Tensor) -> None:
         network = self.network
-        update_tensors(optimizer, coefficients, network.weights, network.gradients, moments, network.first_learnt)
+        update_tensors(
+            optimizer,
+            coefficients,
+            network.weights,
+            network.gradients,
+            moments,
+            network.first_learnt,
+        )
 
     def _apply(self, stage: Stage, x: Tensor, parameters: dict[str, Tensor]) -> Tensor:
         """One layer. `x` may have one row that all members share."""
@@ -68,12 +74,18 @@ class AutogradBackend:
                 weight, bias = (each.flatten(0, 1) for each in parameters.values())
                 y = functional.conv2d(_folded(x), weight, bias, stride, padding, groups=len(x))
                 return _unfolded(y, members)
-            case nn.MaxPool2d() | nn.AvgPool2d():
+            case nn.MaxPool2d() | nn.AvgPool2d() if not stage.ranked_by:
                 return _unfolded(module(_folded(x)), len(x))
         x = x.expand(members, *x.shape[1:])
         if stage.site:
-            return self.mixtures[stage.name](x, parameters.get("learnt"))
+            return self.mixtures[stage.site](x, parameters.get("learnt"))
         match module:
+            case nn.MaxPool2d(kernel_size=size) if site := stage.ranked_by:
+                with torch.no_grad():
+                    ranks = self.mixtures[site](x, site.learnt(self.network.weights))
+                _, winners = functional.max_pool2d(ranks.flatten(0, 1), size, return_indices=True)
+                picked = x.flatten(0, 1).flatten(2).gather(2, winners.flatten(2))
+                return picked.view(members, -1, *stage.output_shape)
             case nn.Linear():
                 return torch.baddbmm(parameters["bias"][:, None], x, parameters["weight"].mT)
             case KeyedDropout(rate=rate):
@@ -112,9 +124,9 @@ class _Mixture:
         self.originals: dict[Slot, Function] = {}
         for slots, module in zip(site.slots, site.sites, strict=True):
             for slot, function in zip(slots, module.functions, strict=False):
-                if slot not in self.originals:
-                    is_module = isinstance(function, nn.Module)
-                    self.originals[slot] = copy.deepcopy(function).to(like) if is_module else function
+                if isinstance(function, nn.Module) and slot not in self.originals:
+                    self.originals[slot] = copy.deepcopy(function).to(like)
+                self.originals.setdefault(slot, function)
         uses = [[[own == slot for own in slots] for slots in site.slots] for slot in self.originals]
         self.uses = torch.tensor(uses).to(like)[..., None]  # [distinct slots, members, entries, 1]
         self.unit = torch.arange(site.units, device=like.device)
@@ -134,7 +146,7 @@ class _Mixture:
     def _function(self, slot: Slot, numbers: list[Tensor]) -> Function:
         own = numbers[slot.first_row : slot.first_row + len(slot.graph.partials)]
         if own:
-            return lambda x: Differentiable.apply(slot.graph, x.to(own[0].dtype), *own)
+            return lambda x: Differentiable.apply(slot.graph, x, *own)
         return lambda x: self.originals[slot](x.flatten(0, 1).clone()).view(x.shape)
 
 

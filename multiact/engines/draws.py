@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from multiact.grouping import grouped
 from multiact.nn.activation import FIRST_EVALUATION_PASS, MultiActivation
+from multiact.spec.grouping import grouped
 
 
 class Draws:

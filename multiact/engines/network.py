@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from multiact.engines.draws import Draws
+from multiact.engines.precision import reads_bfloat16
 from multiact.engines.sites import PackedSite
 from multiact.graphs.checking import never_falls
 from multiact.nn.activation import MultiActivation
@@ -29,6 +31,10 @@ class Stage:
     offsets: dict[str, int] = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)
     site: PackedSite | None = None
+    # For max-pooling that runs before its site: the site whose values pick each window's winner.
+    # It is needed only if one of the site's activations can fall.
+    ranked_by: PackedSite | None = None
+    rounds: bool = False  # whether its products read bfloat16
 
     @property
     def learns(self) -> bool:
@@ -51,7 +57,9 @@ class Network:
     The activations' own parameters come last, from `first_learnt` on.
     """
 
-    def __init__(self, models: Sequence[nn.Sequential], shape: Shape, like: Tensor) -> None:
+    def __init__(
+        self, models: Sequence[nn.Sequential], shape: Shape, like: Tensor, precision: str = ""
+    ) -> None:
         """The members' weights get the device and type of `like`."""
         self.members, self.training = len(models), True
         by_member = [sites_of(model) for model in models]
@@ -63,12 +71,17 @@ class Network:
         self.pass_number = torch.zeros((), dtype=torch.int64, device=like.device)
         self.stages: list[Stage] = []
         size = 0
-        for position in self._pooling_first(models[0]):
+        for position in _pooling_first(models[0]):
             stage = self._stage(models, position, shape, like)
             for name, parameter in () if stage.site else stage.module.named_parameters():
                 stage.offsets[name], size = size, size + _aligned(parameter.numel())
+            stage.rounds = reads_bfloat16(stage.module, precision, like.device)
             self.stages.append(stage)
             shape = stage.output_shape
+        if not all(map(never_falls, self.graphs)):
+            for pooling, following in pairwise(self.stages):
+                if int(pooling.name) > int(following.name):
+                    pooling.ranked_by = following.site
         self.first_learnt = size
         for site in self.sites:
             site.offset, size = size, size + _aligned(site.rows * site.units)
@@ -78,7 +91,8 @@ class Network:
 
     def read(self, flat: Tensor, member: int) -> Weights:
         """One member's row of weights, gradients or moments, by name and on the CPU."""
-        row, named = flat[member].to("cpu", copy=True), {}
+        row = flat[member].to("cpu", copy=True)
+        named: Weights = {}
         for stage in self.stages:
             if stage.site:
                 parts = stage.site.read(row, member)
@@ -97,7 +111,9 @@ class Network:
                     view[0] = named[f"{stage.name}.{name}"]
 
     def state_dict(self, member: int) -> Weights:
-        buffers = {name: each[member].to("cpu", copy=True) for name, each in self._buffers().items()}
+        buffers = {
+            name: each[member].to("cpu", copy=True) for name, each in self._buffers().items()
+        }
         return self.read(self.weights, member) | buffers
 
     def load(self, member: int, weights: Weights) -> None:
@@ -130,18 +146,23 @@ class Network:
         for name, _ in module.named_buffers():
             if name in ("running_mean", "running_var") or isinstance(module, KeyedDropout):
                 stacked = torch.stack([model[position].get_buffer(name) for model in models])
-                stage.buffers[name] = stacked.to(like if stacked.is_floating_point() else like.device)
+                stage.buffers[name] = stacked.to(
+                    like if stacked.is_floating_point() else like.device
+                )
         return stage
 
-    def _pooling_first(self, model: nn.Sequential) -> list[int]:
-        """The order in which to run the layers: pooling first quarters the cost of a site."""
-        order = list(range(len(model)))
-        for position in range(len(model) - 1):
-            site, following = model[position], model[position + 1]
-            is_pooled = isinstance(site, MultiActivation) and isinstance(following, nn.MaxPool2d)
-            if is_pooled and all(map(never_falls, self.graphs)):
-                order[position : position + 2] = position + 1, position
-        return order
+
+def _pooling_first(model: nn.Sequential) -> list[int]:
+    """The order in which to run the layers.
+
+    Max-pooling passes on one number of each window. If it picks that number before the site, then
+    the site and its derivatives cost a quarter.
+    """
+    order = list(range(len(model)))
+    for position, (site, following) in enumerate(pairwise(model)):
+        if isinstance(site, MultiActivation) and isinstance(following, nn.MaxPool2d):
+            order[position : position + 2] = position + 1, position
+    return order
 
 
 def _aligned(count: int) -> int:

@@ -4,7 +4,6 @@ All buffers are made once, and each layer becomes a few calls bound to them, so 
 short list of calls with no allocation: the CPU's counterpart of a CUDA graph.
 """
 
-from collections.abc import Callable
 from functools import partial
 from math import ceil, prod
 
@@ -15,12 +14,12 @@ from torch import Tensor, nn
 from multiact.engines.autograd_backend import AutogradBackend
 from multiact.engines.backend import by_member
 from multiact.engines.network import Network, Stage
+from multiact.engines.numba_mixture import Mixture
 from multiact.engines.sites import PackedSite
-from multiact.kernels.cpu import activations, bfloat16, optimizers, pooling
+from multiact.kernels.cpu import bfloat16, optimizers, pooling
 from multiact.kernels.cpu.layout import Array, aligned_zeros, from_lanes, to_lanes
 from multiact.kernels.cpu.linear import Linear
-from multiact.kernels.cpu.rendering import address_of
-from multiact.kernels.cpu.threads import Call
+from multiact.kernels.cpu.threads import Call, set_threads
 from multiact.kernels.cpu.vectors import LANES
 from multiact.nn.models import Shape
 from multiact.training.optimizers import OPTIMIZERS, Optimizer
@@ -50,17 +49,23 @@ class Buffer:
         return torch.from_numpy(rows.reshape(*rows.shape[:2], *shape)[:, :samples])
 
 
+def _is_product(stage: Stage) -> bool:
+    """The kernels have no bfloat16 convolution."""
+    is_convolution = isinstance(stage.module, nn.Conv2d) and not stage.rounds
+    return is_convolution or isinstance(stage.module, nn.Linear)
+
+
 class NumbaBackend:
     def __init__(
-        self, network: Network, batch_size: int, shared_inputs: bool, rounds: bool = False
+        self, network: Network, batch_size: int, shared_inputs: bool, threads: int = 1
     ) -> None:
-        """If it `rounds`, products read bfloat16 wherever that is faster."""
-        self.network, self.batch_size, self.rounds = network, batch_size, rounds
+        set_threads(threads)
+        self.network, self.batch_size = network, batch_size
         self.weights, self.gradients = network.weights.numpy(), network.gradients.numpy()
         self.forward_calls: list[Call] = []
         self.backward_calls: list[Call] = []
         first = next(each for each in network.stages if not isinstance(each.module, nn.Flatten))
-        shared = shared_inputs and isinstance(first.module, nn.Linear | nn.Conv2d)
+        shared = shared_inputs and _is_product(first)
         x = self.inputs = self._buffer(network.stages[0].input_shape, 1 if shared else None)
         dx = None  # no gradient is needed before the first parameter
         for stage in network.stages:
@@ -101,10 +106,10 @@ class NumbaBackend:
             self._add_site(stage.site, x, y, dy)  # which turns dy into dx where it lies
             return y, dy
         dy = self._buffer(stage.output_shape)
-        if isinstance(module, nn.Linear | nn.Conv2d):
+        if _is_product(stage):
             self._add_linear(stage, x, y, dx, dy)
         elif isinstance(module, nn.MaxPool2d | nn.AvgPool2d):
-            self._add_pooling(module, x, y, dx, dy)
+            self._add_pooling(stage, x, y, dx, dy)
         else:
             self._add_in_pytorch(stage, x, y, dx, dy)
         return y, dy if dx or stage.offsets else None
@@ -122,12 +127,7 @@ class NumbaBackend:
             if dx:
                 target, inside = self._padded(dx, margin)
                 unpad = [partial(np.copyto, dx.array, inside)]
-        is_paired = (
-            self.rounds
-            and isinstance(module, nn.Linear)
-            and bfloat16.pays_off(*module.weight.shape)
-        )
-        layer = (bfloat16.PairedDense if is_paired else Linear)(
+        layer = (bfloat16.PairedDense if stage.rounds else Linear)(
             source, y.array, stage.offsets["weight"], stage.offsets["bias"], size, stride
         )
         self.forward_calls += layer.forward(self.weights)
@@ -137,54 +137,24 @@ class NumbaBackend:
         self.backward_calls[:0] = calls
 
     def _add_site(self, site: PackedSite, x: Buffer, y: Buffer, dy: Buffer | None) -> None:
-        members, groups, units, length = x.units.shape
-        partials = aligned_zeros((members, groups, site.rows, units, length), x.units.dtype)
-        palettes = np.array(
-            [
-                [(address_of(g, partials.itemsize), row, len(g.partials)) for g, row in slots]
-                for slots in site.slots
-            ]
-        )
-        edges = self.network.draws.edges[site.index].numpy()
-
-        def activate(y: Array, x: Array, edges: Array) -> None:
-            activations.activate(y, x, partials, palettes, edges, self.weights, site.offset)
-
-        self.forward_calls.append(partial(activate, y.units, x.units, edges))
-        if site.blend is not None:
-            self.forward_calls.append(partial(self._blend, site.blend.numpy(), activate, x, y))
+        mixture = Mixture(self.network, site, x.units, y.units, derivatives=True)
+        self.forward_calls.append(mixture.forward)
         if dy:
-            calls: list[Call] = [partial(activations.apply_slope, dy.units, x.units)]
-            if site.rows:
-                operands = self.gradients, site.offset, dy.units, partials, palettes, edges
-                calls.insert(0, partial(activations.learnt_gradients, *operands))
-            self.backward_calls[:0] = calls
-
-    def _blend(self, shares: Array, activate: Callable[..., None], x: Buffer, y: Buffer) -> None:
-        """Evaluate the members that average their draws, one palette entry at a time."""
-        if self.network.training:
-            return
-        _, entries, units = shares.shape
-        averaging, term = shares.any((1, 2)), np.empty_like(y.units)
-        y.units[averaging] = 0
-        for entry in range(entries):
-            whole_site = units * np.outer(averaging, np.arange(entries + 1) > entry)
-            activate(term, x.units.copy(), whole_site)
-            activations.add_share(y.units, term, shares[:, entry])
+            self.backward_calls.insert(0, partial(mixture.backward, dy.units))
 
     def _add_pooling(
-        self,
-        module: nn.MaxPool2d | nn.AvgPool2d,
-        x: Buffer,
-        y: Buffer,
-        dx: Buffer | None,
-        dy: Buffer,
+        self, stage: Stage, x: Buffer, y: Buffer, dx: Buffer | None, dy: Buffer
     ) -> None:
-        size, largest = module.kernel_size, isinstance(module, nn.MaxPool2d)
+        size, largest = stage.module.kernel_size, isinstance(stage.module, nn.MaxPool2d)
         assert isinstance(size, int)
+        ranks = self._buffer(stage.input_shape) if stage.ranked_by else x
+        if stage.ranked_by:
+            ranking = Mixture(self.network, stage.ranked_by, x.units, ranks.units, False)
+            self.forward_calls.append(ranking.forward)
         winners = aligned_zeros(y.planes.shape, y.planes.dtype)
         how = pooling.window_offsets(x.planes, size), size, largest
-        self.forward_calls.append(partial(pooling.pool, y.planes, winners, x.planes, *how))
+        operands = y.planes, winners, x.planes, ranks.planes
+        self.forward_calls.append(partial(pooling.pool, *operands, *how))
         if dx:
             calls: list[Call] = [partial(pooling.unpool, dx.planes, winners, dy.planes, *how)]
             if any(side % size for side in x.planes.shape[1:3]):  # an edge that no window covers

@@ -22,7 +22,9 @@ from multiact.training.engine import Epoch, Evaluation, Weights, evaluation_of
 
 
 class PackEngine:
-    def __init__(self, runs: Sequence[Run], data: Data, method: Method = CPU_KERNELS) -> None:
+    def __init__(
+        self, runs: Sequence[Run], data: Data, method: Method = CPU_KERNELS, threads: int = 1
+    ) -> None:
         self.runs, self.data = runs, data
         self.trainings = [run.experiment.training for run in runs]
         self.batch_size = min(self.trainings[0].batch_size, len(data.train))
@@ -32,8 +34,9 @@ class PackEngine:
         self.one_source = torch.zeros_like(self.sources)
 
         self.models = build_layer_lists(runs, data.shape, data.task.outputs)
-        self.network = network = Network(self.models, data.shape, like=data.scale)
-        self.backend = self._backend(method)
+        precision = runs[0].experiment.precision
+        self.network = network = Network(self.models, data.shape, data.scale, precision)
+        self.backend = self._backend(method, threads)
         self.optimizer = optimizers.optimizer_of(self.trainings[0])
         self.moments = data.scale.new_zeros(self.optimizer.moments, *network.weights.shape)
         self.losses = torch.zeros(len(runs), dtype=torch.float64, device=data.device)
@@ -111,18 +114,17 @@ class PackEngine:
     def _outputs(self, inputs: Tensor) -> Tensor:
         return self.backend.forward(inputs, self.one_source)
 
-    def _backend(self, method: Method) -> Backend:
+    def _backend(self, method: Method, threads: int) -> Backend:
         """Each compiler takes half a second to import, and Triton may not be installed."""
-        rounds = self.runs[0].experiment.precision == "bfloat16"
         if method.backend == "numba":
             from multiact.engines.numba_backend import NumbaBackend
 
-            return NumbaBackend(self.network, self.batch_size, len(self.seeds) == 1, rounds)
+            return NumbaBackend(self.network, self.batch_size, len(self.seeds) == 1, threads)
         if method.backend == "triton":
             from multiact.engines.triton_backend import TritonBackend
 
-            return TritonBackend(self.network, rounds)
-        return AutogradBackend(self.network, self.network.stages, rounds)
+            return TritonBackend(self.network)
+        return AutogradBackend(self.network, self.network.stages)
 
     def _coefficients(self, epoch: Epoch) -> Tensor:
         """[steps, members, 2, the fields of Step]: for weights, and for activations."""

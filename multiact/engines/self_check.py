@@ -15,8 +15,9 @@ from multiact.data.batches import steps_per_epoch
 from multiact.data.resident import Split
 from multiact.engines.autograd_backend import update_tensors
 from multiact.engines.pack import PackEngine
+from multiact.engines.precision import through_layers
 from multiact.nn.models import count_passes_from, sites_of
-from multiact.training.engine import Epoch, mixed_precision
+from multiact.training.engine import Epoch
 
 # The relative error allowed in outputs and in gradients, beyond ten times plain PyTorch's own.
 _TOLERANCES = {"float64": (1e-9, 1e-7), "float32": (1e-4, 1e-2), "bfloat16": (3e-2, 1e-1)}
@@ -42,7 +43,8 @@ def check(engine: PackEngine) -> None:
 
 def _sampled_members(engine: PackEngine) -> list[int]:
     """The last, and enough others to show each activation and each way of drawing."""
-    chosen, shown = [], set()
+    chosen = []
+    shown: set[object] = set()
     for member in reversed(range(len(engine.models))):
         traits: set[object] = set()
         for site, packed in zip(sites_of(engine.models[member]), engine.network.sites, strict=True):
@@ -82,7 +84,9 @@ def _check_update(
     """`weights` and `moments` are those of `members` before the step."""
     network, before = engine.network, torch.cat([weights[None], moments])
     coefficients, gradients = engine.coefficients[step][members], network.gradients[members]
-    update_tensors(engine.optimizer, coefficients, weights, gradients, moments, network.first_learnt)
+    update_tensors(
+        engine.optimizer, coefficients, weights, gradients, moments, network.first_learnt
+    )
     expected = torch.cat([weights[None], moments])
     found = torch.cat([network.weights[None, members], engine.moments[:, members]])
     allowed = 1e-3 * (expected - before).abs().amax(2, keepdim=True) + 1e-6 * expected.abs() + 1e-30
@@ -106,9 +110,8 @@ class _Reference:
 
     def __init__(self, engine: PackEngine, member: int) -> None:
         self.engine, self.member, like = engine, member, engine.network.weights
-        precision = engine.runs[member].experiment.precision
-        self.tolerances = _TOLERANCES[precision]
-        self.autocast = mixed_precision(precision == "bfloat16", like.device)
+        self.precision = engine.runs[member].experiment.precision
+        self.tolerances = _TOLERANCES[self.precision]
         self.models = {
             dtype: copy.deepcopy(engine.models[member]).to(like.device, dtype)
             for dtype in (torch.float64, like.dtype)
@@ -157,11 +160,12 @@ class _Reference:
         gradients = torch.autograd.grad(loss, list(learnt.values()), materialize_grads=True)
         return loss.detach(), dict(zip(learnt, gradients, strict=True))
 
-    def _forward(self, model: nn.Module, x: Tensor) -> Tensor:
+    def _forward(self, model: nn.Sequential, x: Tensor) -> Tensor:
         # cuDNN's transforms would turn an exact 0 into a tiny number, on either side of a kink.
-        with self.autocast, torch.backends.cudnn.flags(enabled=False):
-            outputs: Tensor = model(x)
-        return outputs.to(x.dtype)
+        with torch.backends.cudnn.flags(enabled=False):
+            return through_layers(
+                model, x, "float64" if x.dtype == torch.float64 else self.precision
+            )
 
 
 def _agrees(ours: Tensor, exact: Tensor, plain: Tensor, tolerance: float) -> bool:

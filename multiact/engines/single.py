@@ -1,17 +1,19 @@
 """Plain PyTorch, one model at a time: the oracle for the pack, and the home of any model."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
+from multiact.engines.precision import mixed_precision, through_layers
 from multiact.nn.models import build_model, count_passes_from, sites_of
-from multiact.randomness import seed_global_generators, stream_key
+from multiact.nn.randomness import seed_global_generators
 from multiact.spec.run import Run
-from multiact.training.engine import Epoch, Evaluation, Weights, evaluation_of, mixed_precision
+from multiact.spec.streams import stream_key
+from multiact.training.engine import Epoch, Evaluation, Weights, evaluation_of
 
 _EVALUATION_BATCH = 256
 
@@ -29,7 +31,6 @@ class SingleEngine:
         self.of_layers = [each for each in self.model.parameters() if each not in of_sites]
         self.optimizer = self._fresh_optimizer()
         self.loss = torch.zeros(1, dtype=torch.float64, device=data.device)
-        self.autocast = mixed_precision(self.run.experiment.precision == "bfloat16", data.device)
 
     def begin(self, epoch: Epoch) -> None:
         only = torch.zeros(1, dtype=torch.int64)
@@ -45,9 +46,9 @@ class SingleEngine:
         self.next_step = step + 1
         self._seed_users_code(stream_key(self.run.seed, "dropout", number))
         inputs, targets = (each[0] for each in self.batches[step])
-        with self.autocast:
-            outputs = self.model(inputs)
-            loss = self.data.task.mean_loss(outputs, targets, self.training.label_smoothing)
+        loss = self.data.task.mean_loss(
+            self._outputs(inputs), targets, self.training.label_smoothing
+        )
         self.optimizer.zero_grad()
         loss.backward()
         layers, sites = self.optimizer.param_groups
@@ -75,7 +76,7 @@ class SingleEngine:
         size = self.training.batch_size
         if not any(site.rule.redraws and not site.averages for site in sites_of(self.model)):
             size = max(size, _EVALUATION_BATCH)
-        outputs = map(self._outputs, split.inputs.split(size))
+        outputs = (self._outputs(self.data.scaled(x))[None] for x in split.inputs.split(size))
         return evaluation_of(self.data.task, outputs, split.targets)
 
     def weights(self, member: int) -> Weights:
@@ -98,9 +99,12 @@ class SingleEngine:
         )
 
     def _outputs(self, inputs: Tensor) -> Tensor:
-        with self.autocast:
-            outputs: Tensor = self.model(self.data.scaled(inputs))
-        return outputs.to(self.data.scale.dtype)[None]
+        experiment = self.run.experiment
+        if experiment.architecture.layers:
+            return through_layers(cast(nn.Sequential, self.model), inputs, experiment.precision)
+        with mixed_precision(experiment.precision == "bfloat16", inputs.device):
+            outputs: Tensor = self.model(inputs)
+        return outputs.to(inputs.dtype)
 
     def _seed_users_code(self, key: int) -> None:
         """What it draws must not depend on where a run resumed."""

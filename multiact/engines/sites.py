@@ -38,7 +38,9 @@ class PackedSite:
         self.places: list[dict[str, _Place]] = []
         for site in sites:
             self._add(site, entries)
-        self.rows = max(sum(p.rows.stop - p.rows.start for p in own.values()) for own in self.places)
+        self.rows = max(
+            sum(p.rows.stop - p.rows.start for p in own.values()) for own in self.places
+        )
         shared = torch.zeros(len(sites), self.rows, 1, dtype=torch.bool)
         for member, places in enumerate(self.places):
             for rows, shape in places.values():
@@ -53,7 +55,7 @@ class PackedSite:
     def learnt(self, flat: Tensor) -> Tensor:
         """This site's part of [members, all parameters], as [members, rows, units]."""
         part = flat[:, self.offset : self.offset + self.rows * self.units]
-        return part.unflatten(1, (self.rows, self.units))
+        return torch.unflatten(part, 1, (self.rows, self.units))
 
     def sum_shared(self, gradients: Tensor) -> None:
         if self.shared is not None:
@@ -74,7 +76,7 @@ class PackedSite:
             learnt[rows] = parameters[name].reshape(len(learnt[rows]), -1)
 
     def _add(self, site: MultiActivation, entries: int) -> None:
-        names = {parameter: name for name, parameter in site.named_parameters()}
+        names: dict[Tensor, str] = {parameter: name for name, parameter in site.named_parameters()}
         slots, places, row = [], {}, 0
         for activation, function in zip(site.activations, site.functions, strict=True):
             graph, parameters = graph_of(activation, site.shape), learnt_parameters(function)

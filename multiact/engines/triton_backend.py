@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from multiact.engines.autograd_backend import AutogradBackend
 from multiact.engines.network import Network, Stage
 from multiact.engines.sites import PackedSite
-from multiact.kernels.gpu import convolutions, pooling, products, updates
-from multiact.kernels.gpu.activations import Activations
+from multiact.kernels.gpu import activations, convolutions, pooling, products, updates
+from multiact.kernels.gpu.activations import Palettes
 from multiact.kernels.gpu.sums import sum_rows
 from multiact.training.optimizers import Optimizer
 
@@ -18,15 +18,13 @@ from multiact.training.optimizers import Optimizer
 # input if the second argument asks for it.
 Backward = Callable[[Tensor, bool], Tensor | None]
 _MOST_ELEMENTS = 2**31  # of one member's layer, which the kernels count in 32 bits
-WIDE = 32
 
 
 class TritonBackend:
-    def __init__(self, network: Network, rounds: bool = False) -> None:
-        """If it `rounds`, dense layers and wide convolutions read bfloat16."""
-        self.network, self.rounds = network, rounds
+    def __init__(self, network: Network) -> None:
+        self.network = network
         self.own = torch.arange(network.members, device=network.weights.device)
-        self.activations = Activations(network.graphs)
+        self.slots = {site: self._slots(site) for site in network.sites}
         self.layers = [self._layer(stage) for stage in network.stages]
         self.first_learning = [stage.learns for stage in network.stages].index(True)
         self.backwards: list[Backward] = []
@@ -52,27 +50,27 @@ class TritonBackend:
 
     def update(self, optimizer: Optimizer, coefficients: Tensor, moments: Tensor) -> None:
         weights, gradients = self.network.weights, self.network.gradients
-        updates.update(optimizer, coefficients, weights, gradients, moments, self.network.first_learnt)
+        updates.update(
+            optimizer, coefficients, weights, gradients, moments, self.network.first_learnt
+        )
 
     def _layer(self, stage: Stage) -> Callable[[Tensor, Tensor], tuple[Tensor, Backward]]:
         if stage.site:
-            graphs = self.network.graphs
-            slots = [[(graphs.index(g), row) for g, row in each] for each in stage.site.slots]
-            return partial(self._site, stage.site, self.own.new_tensor(slots))
+            return partial(self._site, stage.site)
         match stage.module:
             case nn.Flatten():
                 return lambda x, _: (x.flatten(1, -2), lambda dy, _: dy.view(len(dy), *x.shape[1:]))
             case nn.Linear():
                 return partial(self._dense, stage)
-            case nn.Conv2d(in_channels=channels) if not (self.rounds and channels >= WIDE):
+            case nn.Conv2d() if not stage.rounds:
                 return partial(self._convolution, stage)
             case nn.MaxPool2d() | nn.AvgPool2d():
                 return partial(self._pooling, stage)
-        return partial(self._in_pytorch, AutogradBackend(self.network, [stage], self.rounds))
+        return partial(self._in_pytorch, AutogradBackend(self.network, [stage]))
 
     def _dense(self, stage: Stage, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
         weight, bias = stage.views(self.network.weights).values()
-        multiply = partial(products.multiply, rounds=self.rounds)
+        multiply = partial(products.multiply, rounds=stage.rounds)
         y = self._output(stage, x)
         multiply(y, weight, x, sources, bias)
 
@@ -91,7 +89,9 @@ class TritonBackend:
     def _convolution(self, stage: Stage, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
         module = stage.module
         assert isinstance(module, nn.Conv2d)
-        window = convolutions.Window(module.kernel_size[0], module.stride[0], int(module.padding[0]))
+        window = convolutions.Window(
+            module.kernel_size[0], module.stride[0], int(module.padding[0])
+        )
         weight, bias = stage.views(self.network.weights).values()
         y = self._output(stage, x)
         convolutions.convolve(y, x, sources, weight, bias, window)
@@ -114,7 +114,8 @@ class TritonBackend:
         winners = None
         if isinstance(stage.module, nn.MaxPool2d):
             winners = torch.empty_like(y, dtype=torch.uint8 if size**2 <= 256 else torch.int32)
-        pooling.pool(y, winners, x, size)
+        ranked_by = self._palettes(stage.ranked_by) if stage.ranked_by else None
+        pooling.pool(y, winners, x, size, ranked_by)
         shape = x.shape
 
         def backward(dy: Tensor, passes_on: bool) -> Tensor:
@@ -124,19 +125,26 @@ class TritonBackend:
 
         return y, backward
 
-    def _site(
-        self, site: PackedSite, slots: Tensor, x: Tensor, sources: Tensor
-    ) -> tuple[Tensor, Backward]:
-        network, x = self.network, self._spread(x, sources)
-        palettes = slots, network.draws.edges[site.index], site.learnt(network.weights)
+    def _site(self, site: PackedSite, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
+        x, palettes = self._spread(x, sources), self._palettes(site)
         y = torch.empty_like(x)
-        self.activations.forward(y, x, *palettes, None if network.training else site.blend)
+        activations.activate(y, x, palettes)
 
         def backward(dy: Tensor, passes_on: bool) -> Tensor:
-            self.activations.backward(dy, x, *palettes, site.learnt(network.gradients))
+            activations.apply_slopes(dy, x, palettes, site.learnt(self.network.gradients))
             return dy
 
         return y, backward
+
+    def _slots(self, site: PackedSite) -> Tensor:
+        kinds = {graph: kind for kind, graph in enumerate(self.network.graphs)}
+        return self.own.new_tensor([[(kinds[g], row) for g, row in own] for own in site.slots])
+
+    def _palettes(self, site: PackedSite) -> Palettes:
+        network = self.network
+        edges, learnt = network.draws.edges[site.index], site.learnt(network.weights)
+        blend = None if network.training else site.blend
+        return Palettes(tuple(network.graphs), self.slots[site], edges, learnt, blend)
 
     def _in_pytorch(
         self, layer: AutogradBackend, x: Tensor, sources: Tensor

@@ -41,7 +41,8 @@ def check_against(
         _compare(value, y)
         _compare(slope * weights, gradients[0])
         if x is not wide:  # a sum over huge and tiny terms would show only the huge
-            expected = _learnt_numbers(graph, dict(zip(parameters, gradients[1:])), shape)
+            by_name = dict(zip(parameters, gradients[1:], strict=True))
+            expected = _learnt_numbers(graph, by_name, shape)
             for partial, theirs in zip(partials, expected, strict=True):
                 _compare((partial * weights).sum_to_size(theirs.shape), theirs)
         for parameter in parameters.values():  # the graph must hold wherever training leads

@@ -17,7 +17,7 @@ def computed(graph: Graph, results: Sequence[Node], *inputs: Tensor) -> list[Ten
 
     def apply(operation: str, *operands: Tensor) -> Tensor:
         if operation == "where":
-            return torch.where(operands[0] != 0, *operands[1:])
+            return torch.where(operands[0] != 0, operands[1], operands[2])
         result: Tensor = getattr(torch, _RENAMED.get(operation, operation))(*operands)
         return result.to(x.dtype)
 

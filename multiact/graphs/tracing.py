@@ -69,7 +69,7 @@ class _Recorder(TorchDispatchMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.nodes = [as_node(0)]  # at position 0, so that a shadow is padded as its tensor is
         self.shadows: dict[torch.UntypedStorage, Tensor] = {}
         self.temporaries: set[torch.UntypedStorage] = set()

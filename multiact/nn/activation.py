@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from multiact.errors import InputError
 from multiact.nn.functions import Function, built
 from multiact.nn.mixing import by_blocks, by_shares
+from multiact.nn.randomness import seeded
 from multiact.nn.rules import SiteRule
-from multiact.randomness import seeded, stream_key
 from multiact.spec.scheme import AtEval, Scheme
+from multiact.spec.streams import stream_key
 
 # Passes in evaluation are numbered from here, far from those of training.
 FIRST_EVALUATION_PASS = -(2**24)
@@ -71,7 +72,7 @@ class MultiActivation(nn.Module):
         self.averages = self.rule.redraws and scheme.at_eval == "mean"
         self.activations = [scheme.activation(entry) for entry in self.rule.palette]
         self.shape = (units, *positions)
-        # The draws of the user's constructor must not shift those of the weights, which schemes share.
+        # What the user's constructor draws must not shift the weights, which schemes share.
         is_the_users = any(each.is_imported for each in self.activations) and seed is not None
         with seeded(stream_key(seed or 0, "activation", site)) if is_the_users else nullcontext():
             made = [built(activation, self.shape) for activation in self.activations]

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from multiact.errors import InputError, unknown
-from multiact.grouping import grouped
 from multiact.nn.activation import MultiActivation, scheme_from
-from multiact.nn.tracing import Operation, activation_called, is_in_place, trace
+from multiact.nn.finding_sites import Operation, activation_called, is_in_place, trace
+from multiact.spec.grouping import grouped
 from multiact.spec.scheme import AtEval, Scheme
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from multiact.randomness import RANGE, random_bits
+from multiact.nn.randomness import RANGE, random_bits
 
 
 def dropped(x: Tensor, rate: float, keys: Tensor, pass_number: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from multiact.spec import formula
 from multiact.spec.formula import FUNCTIONS, Term
+from multiact.spec.importing import imported
 from multiact.spec.scheme import Activation
-from multiact.usercode import imported
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

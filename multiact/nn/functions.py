@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from multiact.errors import InputError
 from multiact.nn.formula import Formula
 from multiact.spec.formula import is_formula
+from multiact.spec.importing import imported
 from multiact.spec.scheme import ACTIVATIONS, Activation
-from multiact.usercode import imported
 
 Function = Callable[[Tensor], Tensor]
 _UNIT_COUNTS = ("num_features", "num_parameters")

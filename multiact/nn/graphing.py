@@ -8,7 +8,7 @@ from multiact.graphs.checking import check_against
 from multiact.graphs.nodes import Graph
 from multiact.graphs.tracing import Untraceable, trace
 from multiact.nn.functions import Function, built
-from multiact.randomness import seeded
+from multiact.nn.randomness import seeded
 from multiact.spec.scheme import Activation
 
 _PLAIN_VALUES = (bool, int, float, str, type(None))
@@ -49,7 +49,9 @@ def _checked_graph(activation: Activation, shape: tuple[int, ...]) -> Graph:
     # Each is built anew, so that a constant that the constructor draws at random shows.
     for training in (True, False):
         whole = _in_float64(activation, shape)
-        check_against(graph, whole.train(training) if isinstance(whole, nn.Module) else whole, shape)
+        check_against(
+            graph, whole.train(training) if isinstance(whole, nn.Module) else whole, shape
+        )
     return graph
 
 

@@ -1,7 +1,7 @@
 """An architecture, a scheme and a seed become an ordinary `nn.Module`."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +10,14 @@ from multiact.errors import InputError, unknown
 from multiact.nn.activation import MultiActivation
 from multiact.nn.conversion import convert
 from multiact.nn.dropout import KeyedDropout
-from multiact.randomness import seeded, stream_key
+from multiact.nn.randomness import seeded
 from multiact.spec import layers
+from multiact.spec.importing import imported, instantiated
 from multiact.spec.run import Architecture, Run
-from multiact.usercode import imported, instantiated
+from multiact.spec.streams import stream_key
 
 Shape = tuple[int, ...]
+_MOST_WEIGHTS = 10**9  # in one layer
 
 
 def build_model(run: Run, input_shape: Shape, classes: int) -> nn.Module:
@@ -24,10 +26,17 @@ def build_model(run: Run, input_shape: Shape, classes: int) -> nn.Module:
     if architecture.target is None:
         return build_layer_lists([run], input_shape, classes)[0]
     with seeded(stream_key(run.seed, "weights")):
-        model = _from_target(architecture, input_shape, classes)
+        model = from_target(architecture, input_shape, classes)
         _initialise(model, architecture)
         example = torch.randn(2, *input_shape)
         return convert(model, run.experiment.scheme, example_input=example, seed=run.seed)
+
+
+def build_models(runs: Sequence[Run], input_shape: Shape, classes: int) -> Iterable[nn.Module]:
+    """For runs of one architecture, to be looked at and not trained."""
+    if runs[0].experiment.architecture.target is None:
+        return build_layer_lists(runs, input_shape, classes)
+    return (build_model(run, input_shape, classes) for run in runs)
 
 
 def build_layer_lists(runs: Sequence[Run], input_shape: Shape, classes: int) -> list[nn.Sequential]:
@@ -112,7 +121,9 @@ def _module(layer: layers.Layer, shape: Shape, classes: int, where: str) -> nn.M
     if isinstance(layer, layers.Dense):
         if len(shape) != 1:
             raise InputError(f"{where} gets {_written(shape)}: put `flatten` before it")
-        return nn.Linear(shape[0], classes if layer.units == "classes" else layer.units)
+        units = classes if layer.units == "classes" else layer.units
+        _check_room(shape[0] * units, where)
+        return nn.Linear(shape[0], units)
     if layer.kind == "flatten":
         return nn.Flatten()
     if layer.kind == "batch_norm" and len(shape) == 1:
@@ -125,11 +136,18 @@ def _module(layer: layers.Layer, shape: Shape, classes: int, where: str) -> nn.M
         if layer.padding == "same" and layer.kernel % 2 == 0:
             raise InputError(f"{where}: `same` padding needs an odd kernel")
         padding = layer.kernel // 2 if layer.padding == "same" else layer.padding
+        _check_room(shape[0] * layer.channels * layer.kernel**2, where)
         return nn.Conv2d(shape[0], layer.channels, layer.kernel, layer.stride, padding)
     return nn.BatchNorm2d(shape[0])
 
 
-def _from_target(architecture: Architecture, input_shape: Shape, classes: int) -> nn.Module:
+def _check_room(weights: int, where: str) -> None:
+    if weights > _MOST_WEIGHTS:
+        raise InputError(f"{where} has {weights:,} weights, and the limit is {_MOST_WEIGHTS:,}")
+
+
+def from_target(architecture: Architecture, input_shape: Shape, classes: int) -> nn.Module:
+    """The user's model, as it is before conversion."""
     assert architecture.target is not None
     factory = imported(architecture.target)
     offered = {

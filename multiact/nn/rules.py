@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from multiact.randomness import RANGE, random_bits
+from multiact.nn.randomness import RANGE, random_bits
 from multiact.spec.scheme import Rule, Scheme
 
 

@@ -1,6 +1,7 @@
 """What all figures share: size, colours and style."""
 
 import io
+import math
 from itertools import product
 from typing import Any
 
@@ -70,7 +71,7 @@ def add_legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
 
 
 def _legend_height(entries: int) -> float:
-    return 0.1 + 0.17 * -(-entries // 2) if entries else 0
+    return 0.1 + 0.17 * math.ceil(entries / 2) if entries else 0
 
 
 def _shortened(text: str, most: int) -> str:

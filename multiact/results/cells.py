@@ -1,74 +1,161 @@
-"""Runs grouped into cells, which differ in nothing but the seed, and the columns that name them."""
+"""Runs grouped into cells, which differ in nothing but the seed. This alone says what tells two
+cells apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import PurePath
 from typing import Any
 
 import yaml
 
-from multiact.grouping import grouped
-from multiact.runs.store import StoredRun
-from multiact.shipped import SWEEPS
+from multiact.errors import InputError
+from multiact.runs.record import Record
+from multiact.runs.sweeps import Listing
 from multiact.spec.base import digest
-from multiact.spec.run import Run
+from multiact.spec.grouping import grouped
+from multiact.spec.run import NEUTRAL
+from multiact.spec.scheme import Scheme
+from multiact.spec.shipped import CONF
 
 NAMED_PARTS = ("dataset", "architecture", "scheme")
-_DATASET_ORDER = ("mnist", "fashion_mnist", "cifar10", "monaco", "cross", "japan")
+# These name a cell only where nothing that the user has set does. `experiment` is the last resort,
+# for runs whose settings are the same, but were trained differently by an earlier version.
+_OPAQUE = ("dataset.fingerprint", "architecture.fingerprint", "scheme.fingerprint", "experiment")
 
 
 @dataclass
 class Cell:
     id: str
     settings: dict[str, Any]  # by dotted key
-    runs: list[StoredRun] = field(default_factory=list)
+    runs: list[Record] = field(default_factory=list)
     missing: int = 0
 
     @property
-    def finished(self) -> list[StoredRun]:
+    def finished(self) -> list[Record]:
         return [run for run in self.runs if not run.failed]
 
-    def count(self, status: str) -> int:
-        return sum(run.result["status"] == status for run in self.runs)
+    def with_status(self, status: str) -> list[Record]:
+        return [run for run in self.runs if run.result.status == status]
 
-    def by_seed(self, key: str) -> dict[int, Any]:
-        return {run.config["seed"]: run.result[key] for run in self.finished}
+    def scores(self, split: str) -> dict[int, float]:
+        """By seed."""
+        return {r.seed: score for r in self.finished if (score := r.score(split)) is not None}
 
     def values(self, keys: Sequence[str]) -> tuple[Any, ...]:
         return tuple(self.settings.get(key) for key in keys)
 
 
-def cells_of(stored: Sequence[StoredRun], missing: Sequence[Run]) -> list[Cell]:
-    cells: dict[str, Cell] = {}
+def cells_of(listings: Sequence[Listing], records: Sequence[Record]) -> list[Cell]:
+    by_id = {record.id: record for record in records}
+    cells = []
+    places: dict[str | None, str | None] = {}
+    for listing in listings:
+        runs = sorted(
+            (by_id[each] for each in listing.run_ids if each in by_id), key=lambda r: r.seed
+        )
+        settings = flattened(listing.settings) | {"experiment": listing.id}
+        # Data that was moved is still the same data.
+        fingerprint, path = settings["dataset.fingerprint"], settings["dataset.path"]
+        settings["dataset.path"] = path and places.setdefault(fingerprint, path)
+        cells.append(Cell(listing.id, settings, runs, len(listing.seeds) - len(runs)))
+    return cells
 
-    def cell(experiment_id: str, config: Mapping[str, Any]) -> Cell:
-        if experiment_id not in cells:
-            cells[experiment_id] = Cell(experiment_id, dict(_flattened(config)))
-        return cells[experiment_id]
 
-    for run in stored:
-        cell(run.result["experiment_id"], run.config).runs.append(run)
-    for absent in missing:
-        cell(absent.experiment.id, absent.experiment.settings).missing += 1
-    for each in cells.values():
-        each.runs.sort(key=lambda run: run.config["seed"])
-    return list(cells.values())
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key. A part's own key, such as `scheme`, gives its name."""
+    scheme = dict(settings["scheme"])
+    scheme |= {key: value for key, value in NEUTRAL["scheme"].items() if key not in scheme}
+    scheme["name"] = scheme.pop("label") or scheme["name"]
+    if functions := scheme.pop("functions"):
+        scheme["fingerprint"] = digest([scheme["fingerprint"], *functions.values()])
+    return dict(_dotted({**settings, "scheme": scheme}))
 
 
 def identifying_keys(cells: Sequence[Cell]) -> list[str]:
     """The three names, and every setting that varies in a way that those do not already tell."""
+    everything = list(dict.fromkeys(key for cell in cells for key in cell.settings))
+    departing = {key for cell in cells for key in departures(cell)}
     keys = list(NAMED_PARTS)
-    for key in dict.fromkeys(key for cell in cells for key in cell.settings):
+    for key in (key for key in everything if key not in (*NAMED_PARTS, *_OPAQUE)):
         part = key.partition(".")[0]
         given = [part] if part in NAMED_PARTS else []
         if key == "architecture.layers":
             given += ["architecture.width", "architecture.depth"]
-        if tells_apart(cells, key, given):
+        if key in departing or _tells_apart(cells, key, given):
+            keys.append(key)
+    for key in _OPAQUE:
+        part = key.partition(".")[0]
+        given = [each for each in keys if key == "experiment" or each.partition(".")[0] == part]
+        if _tells_apart(cells, key, given):
             keys.append(key)
     return keys
 
 
-def tells_apart(cells: Sequence[Cell], key: str, given: Sequence[str]) -> bool:
+def fewest_keys(cells: Sequence[Cell], keys: Sequence[str]) -> list[str]:
+    """Of `keys`, those that it takes to tell the cells apart."""
+    chosen: list[str] = []
+    for key in keys:
+        if _tells_apart(cells, key, chosen):
+            chosen.append(key)
+    return chosen
+
+
+def varying_keys(cells: Sequence[Cell], keys: Sequence[str]) -> list[str]:
+    varying = [key for key in keys if key not in _OPAQUE and _tells_apart(cells, key, [])]
+    return varying + [key for key in keys if key in _OPAQUE and _tells_apart(cells, key, varying)]
+
+
+def departures(cell: Cell) -> list[str]:
+    """The settings in which a scheme that has a shipped name is not the scheme of that name."""
+    shipped = shipped_scheme(cell.settings["scheme"])
+    if shipped is None:
+        return []
+    # A mixture is known by its rule, so its palette and its way of evaluating are not departures.
+    free = {"scheme.fingerprint", "scheme.at_eval"}
+    if shipped["scheme.rule"] != "plain":
+        free.add("scheme.palette")
+    own = (key for key in cell.settings if key.startswith("scheme.") and key not in free)
+    return [key for key in own if cell.settings[key] != shipped.get(key)]
+
+
+@cache
+def shipped_scheme(name: str) -> dict[str, Any] | None:
+    if name in Scheme.shipped_names():
+        with suppress(InputError):
+            return flattened({"scheme": Scheme.named(name).model_dump(mode="json")})
+    return None
+
+
+def shortest_names(paths: set[str]) -> dict[str, str]:
+    """The file's name for each path, with as many folders before it as it takes to differ."""
+    parts = {path: PurePath(path).parts for path in paths}
+    depth = 1
+    while len({each[-depth:] for each in parts.values()}) < len(set(parts.values())):
+        depth += 1
+    return {path: str(PurePath(*each[-depth:])) for path, each in parts.items()}
+
+
+class Order:
+    """Listed names come as they are listed, numbers by size, and the rest by name."""
+
+    def __init__(self, listed: Mapping[str, Sequence[str]]) -> None:
+        self.listed = yaml.safe_load((CONF / "order.yaml").read_bytes()) | dict(listed)
+
+    def rank(self, key: str, value: object) -> tuple[float, str]:
+        if isinstance(value, int | float):
+            return value, ""
+        if value is None:
+            return -1, ""
+        names = self.listed.get(key, [])
+        return (names.index(value) if value in names else len(names)), str(value)
+
+    def ranks(self, cell: Cell, keys: Sequence[str]) -> list[tuple[float, str]]:
+        return [self.rank(key, cell.settings.get(key)) for key in keys]
+
+
+def _tells_apart(cells: Sequence[Cell], key: str, given: Sequence[str]) -> bool:
     """Whether `key` differs between cells that agree on all of `given`."""
     if len({cell.settings.get(key) for cell in cells}) == 1:
         return False
@@ -76,34 +163,14 @@ def tells_apart(cells: Sequence[Cell], key: str, given: Sequence[str]) -> bool:
     return any(len({cell.settings.get(key) for cell in group}) > 1 for group in alike)
 
 
-def in_reading_order(cells: Sequence[Cell], keys: Sequence[str]) -> list[Cell]:
-    return sorted(cells, key=lambda cell: [rank(key, cell.settings.get(key)) for key in keys])
-
-
-def rank(key: str, value: object) -> tuple[float, str]:
-    """Data sets and schemes in the order of the sources, numbers by size, the rest by name."""
-    order = _paper_order() if key == "scheme" else _DATASET_ORDER if key == "dataset" else ()
-    if isinstance(value, int | float):
-        return value, ""
-    if value is None:
-        return -1, ""
-    return (order.index(value) if value in order else len(order)), str(value)
-
-
-@cache
-def _paper_order() -> tuple[str, ...]:
-    vanilla, *others = yaml.safe_load((SWEEPS / "paper.yaml").read_bytes())["grid"]["scheme"]
-    return vanilla, "relu", *others
-
-
-def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in config.items():
+def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{key}.")
+            yield from _dotted(value, f"{key}.")
         elif key == "architecture.layers":
             yield key, digest(value)[:8]
         elif isinstance(value, list):
             yield key, f"[{','.join(map(str, value))}]"
-        elif key != "seed":
+        else:
             yield key.removesuffix(".name") if key.count(".") == 1 else key, value

@@ -10,17 +10,17 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator
-from numpy.typing import NDArray
 
 from multiact.results import canvas
 from multiact.results.canvas import COLOURS, GREY, MOST_ROWS
 from multiact.results.summary import BASELINE, BETTER, WORSE, Row
-from multiact.results.table import MARKS, Column, is_flag
-from multiact.runs.store import HISTORY, PLANE
+from multiact.results.table import MARKS, Column, Table, has_plane
+from multiact.runs.record import History
+from multiact.tasks.classification import Task
 
 _SEEDS_IN_A_CURVE = 10
-_LOSS, _VALIDATION, _FIRST_NORM = 2, 3, 4  # columns of history.csv
 _DEEP = 8
+_TEST_SCORE = Task.metric.axis_label("test")
 
 
 def differences(column: Column) -> Figure | None:
@@ -41,44 +41,46 @@ def differences(column: Column) -> Figure | None:
 def seeds(column: Column) -> Figure | None:
     if not (rows := _shown(column)):
         return None
-    figure, axes = canvas.row_chart(_title(column), list(rows), "test accuracy, %")
+    figure, axes = canvas.row_chart(_title(column), list(rows), _TEST_SCORE)
     points = [
-        (accuracy, place + 0.1 * ((index + 2) % 5 - 2))
+        (score, place + 0.1 * ((index + 2) % 5 - 2))
         for place, row in enumerate(rows.values())
-        for index, accuracy in enumerate(islice(row.cell.by_seed("test_accuracy").values(), 200))
+        for index, score in enumerate(islice(row.cell.scores("test").values(), 200))
     ]
     axes.plot(*zip(*points, strict=True), "o", ms=3, mew=0, color=COLOURS[0], alpha=0.6)
-    axes.plot([row.accuracy.mean for row in rows.values()], range(len(rows)), "k|", ms=10)
+    axes.plot([row.score.mean for row in rows.values()], range(len(rows)), "k|", ms=10)
     return figure
 
 
 def learning_curves(column: Column) -> Figure | None:
     if not (histories := _histories(column)):
         return None
-    validated = not np.isnan(next(iter(histories.values()))[0, 0, _VALIDATION])
-    y_label = "validation accuracy, %" if validated else "training loss"
+    validated = not np.isnan(next(iter(histories.values())).validation[0, 0])
+    y_label = Task.metric.axis_label("validation") if validated else "training loss"
     figure, axes = canvas.line_chart(_title(column), "epoch", y_label, len(histories))
     for index, history in enumerate(histories.values()):
-        curve = history[:, :, _VALIDATION if validated else _LOSS].mean(axis=0)
+        curve = (history.validation if validated else history.losses).mean(axis=0)
         marker = "." if len(curve) < 20 else None
-        axes.plot(history[0, :, 0], curve, lw=1.1, marker=marker, **canvas.line_style(index))
+        axes.plot(history.epochs[0], curve, lw=1.1, marker=marker, **canvas.line_style(index))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     canvas.add_legend(figure, list(axes.lines), list(histories))
     return figure
 
 
+def is_about_depth(table: Table) -> bool:
+    """Whether a network is deep, or one architecture comes in several depths."""
+    finished = [row.cell for row in table.rows if row.cell.finished]
+    is_deep = any(len(cell.finished[0].result.sites) >= _DEEP for cell in finished)
+    return is_deep or "architecture.depth" in table.summary.keys
+
+
 def gradient_norms(column: Column) -> Figure | None:
-    layers = max(
-        (len(row.cell.finished[0].result["sites"]) for row in _shown(column).values()), default=0
-    )
-    if layers < _DEEP and "depth=" not in column.title:
-        return None
     if not (histories := _histories(column)):
         return None
     y_label = "log₁₀ of the gradient norm"
     figure, axes = canvas.line_chart(_title(column), "layer", y_label, len(histories))
     for index, history in enumerate(histories.values()):
-        norms = np.log10(np.maximum(history[:, 0, _FIRST_NORM:], 1e-45)).mean(axis=0)
+        norms = np.log10(np.maximum(history.gradient_norms[:, 0], 1e-45)).mean(axis=0)
         axes.plot(range(1, len(norms) + 1), norms, lw=1.1, **canvas.line_style(index))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     canvas.add_legend(figure, list(axes.lines), list(histories))
@@ -86,8 +88,8 @@ def gradient_norms(column: Column) -> Figure | None:
 
 
 def units(column: Column) -> Figure | None:
-    sites = {label: row.cell.finished[0].result["sites"] for label, row in _shown(column).items()}
-    names = sorted({name for each in sites.values() for site in each for name in site["palette"]})
+    sites = {label: row.cell.finished[0].result.sites for label, row in _shown(column).items()}
+    names = sorted({name for each in sites.values() for site in each for name in site.palette})
     if not sites:
         return None
     figure, axes = canvas.row_chart(_title(column), list(sites), "site", len(names))
@@ -95,10 +97,10 @@ def units(column: Column) -> Figure | None:
         spans: list[tuple[float, float]] = []
         colours = []
         for number, site in enumerate(each):
-            widths = 0.9 * np.array(site["sizes"]) / sum(site["sizes"])
+            widths = 0.9 * np.array(site.sizes) / sum(site.sizes)
             spans += zip(number - 0.45 + widths.cumsum() - widths, widths, strict=True)
-            colours += [COLOURS[names.index(name) % len(COLOURS)] for name in site["palette"]]
-        hatch = "////" if any(site["redraws"] for site in each) else None
+            colours += [COLOURS[names.index(name) % len(COLOURS)] for name in site.palette]
+        hatch = "////" if any(site.redraws for site in each) else None
         axes.broken_barh(spans, (place - 0.38, 0.76), fc=colours, ec="white", lw=0, hatch=hatch)
     axes.set_xlim(-0.5, max(map(len, sites.values())) - 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
@@ -108,7 +110,7 @@ def units(column: Column) -> Figure | None:
 
 
 def boundaries(column: Column) -> Figure | None:
-    if not (rows := {label: row for label, row in _shown(column).items() if is_flag(row)}):
+    if not (rows := {label: row for label, row in _shown(column).items() if has_plane(row)}):
         return None
     height = 0.3 + 1.5 * len(rows)
     figure = Figure((4.6, height))
@@ -116,15 +118,18 @@ def boundaries(column: Column) -> Figure | None:
     grid = figure.subplots(len(rows), 3, squeeze=False)
     figure.subplots_adjust(0.07, 0.05 / height, 0.99, 1 - 0.5 / height, 0.05, 0.22)
     for panels, (label, row) in zip(grid, rows.items(), strict=True):
-        runs = sorted(row.cell.finished, key=lambda run: run.result["test_accuracy"])
+        scores = row.cell.scores("test")
+        runs = sorted(row.cell.finished, key=lambda run: Task.metric.merit(scores[run.seed]))
         picks = {"worst": runs[0], "median": runs[len(runs) // 2], "best": runs[-1]}
         for axes, (which, run) in zip(panels, picks.items(), strict=True):
-            plane = run.array(PLANE)
+            plane = run.plane()
             colours = ListedColormap([GREY, "#F2F2F2", COLOURS[1]])
             axes.imshow(
                 plane.reshape(math.isqrt(len(plane)), -1), colours, vmin=-1, vmax=1, origin="lower"
             )
-            axes.set(xticks=[], yticks=[], title=f"{which}: {run.result['test_accuracy']:.1f}%")
+            axes.set(
+                xticks=[], yticks=[], title=f"{which}: {scores[run.seed]:.1f}{Task.metric.unit}"
+            )
             axes.spines[:].set_visible(False)
         panels[0].set_ylabel(label)
     return figure
@@ -135,13 +140,11 @@ def sizes(columns: Sequence[Column]) -> Figure | None:
     points: dict[str, list[tuple[int, float]]] = {}
     for column in columns:
         for label, row in _shown(column).items():
-            parameters = row.cell.finished[0].result["parameters"]
-            points.setdefault(label, []).append((parameters, row.accuracy.mean))
+            parameters = row.cell.finished[0].result.parameters or 0
+            points.setdefault(label, []).append((parameters, row.score.mean))
     if not any(len({count for count, _ in each}) > 1 for each in points.values()):
         return None
-    figure, axes = canvas.line_chart(
-        columns[0].heading[0], "parameters", "test accuracy, %", len(points)
-    )
+    figure, axes = canvas.line_chart(columns[0].heading[0], "parameters", _TEST_SCORE, len(points))
     for index, each in enumerate(points.values()):
         joined = {} if len(dict(each)) == len(each) else {"linestyle": ""}
         style: dict[str, Any] = (
@@ -165,8 +168,8 @@ def published(columns: Sequence[Column]) -> Figure | None:
     }
     if not rows:
         return None
-    figure, axes = canvas.row_chart(columns[0].heading[0], list(rows), "test accuracy, %", 2)
-    means, _, lows, highs, _ = np.array([row.accuracy for row in rows.values()]).T
+    figure, axes = canvas.row_chart(columns[0].heading[0], list(rows), _TEST_SCORE, 2)
+    means, _, lows, highs, _ = np.array([row.score for row in rows.values()]).T
     axes.hlines(range(len(rows)), lows, highs, COLOURS[0])
     axes.plot(means, range(len(rows)), "o", ms=4, color=COLOURS[0])
     axes.plot([row.published for row in rows.values()], range(len(rows)), "x", color=COLOURS[1])
@@ -183,12 +186,12 @@ def _shown(column: Column) -> dict[str, Row]:
     return dict(islice(finished, MOST_ROWS))
 
 
-def _histories(column: Column) -> dict[str, NDArray[Any]]:
-    """[seeds, epochs, columns] of the runs that did not diverge, as far as the shortest goes."""
+def _histories(column: Column) -> dict[str, History]:
+    """Of the runs that did not diverge, as far as the shortest goes, with a first axis of seeds."""
     histories = {}
     for label, row in _shown(column).items():
-        done = [run for run in row.cell.runs if run.result["status"] == "done"][:_SEEDS_IN_A_CURVE]
-        read = [np.loadtxt(run.read(HISTORY), delimiter=",", skiprows=1, ndmin=2) for run in done]
-        if read:
-            histories[label] = np.stack([each[: min(map(len, read))] for each in read])
+        if read := [run.history() for run in row.cell.with_status("done")[:_SEEDS_IN_A_CURVE]]:
+            shortest = min(len(history.epochs) for history in read)
+            fields = ([each[:shortest] for each in field] for field in zip(*read, strict=True))
+            histories[label] = History(*map(np.stack, fields))
     return histories

@@ -12,10 +12,10 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from multiact.files import write_whole
-from multiact.grouping import grouped
+from multiact.disk.writing import write_whole
 from multiact.results import canvas, figures
 from multiact.results.table import Column, Table
+from multiact.spec.grouping import grouped
 
 _MOST_PANELS = 10
 _MOST_COMPARISONS = 500
@@ -26,6 +26,7 @@ class _Kind(NamedTuple):
     title: str
     caption: str
     by_dataset: bool = False
+    applies: Callable[[Table], bool] = lambda table: True
 
 
 _KINDS = [
@@ -42,14 +43,13 @@ _KINDS = [
         "The sources give single or best runs; ours are means.",
         by_dataset=True,
     ),
-    _Kind(figures.sizes, "Accuracy against size", "Means over seeds.", by_dataset=True),
-    _Kind(
-        figures.boundaries, "Decision boundaries", "Three runs of each scheme, by test accuracy."
-    ),
+    _Kind(figures.sizes, "Score against size", "Means over seeds.", by_dataset=True),
+    _Kind(figures.boundaries, "Decision boundaries", "Three runs of each scheme, by test score."),
     _Kind(
         figures.gradient_norms,
         "Gradient norm by layer",
         "Of each layer's weights at the first step: the geometric mean of up to 10 seeds.",
+        applies=figures.is_about_depth,
     ),
     _Kind(
         figures.learning_curves,
@@ -72,12 +72,9 @@ class _Section(NamedTuple):
 
 def write_report(table: Table, command: str, stamp: str, path: Path) -> None:
     folder = path.with_name("figures")
-    for kind in _KINDS:
-        for stale in folder.glob(f"{kind.draw.__name__}-*.pdf"):
-            stale.unlink(missing_ok=True)
     with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has fonts of its own
-        sections = [_section(kind, table, folder) for kind in _KINDS]
+        sections = [_section(kind, table, folder) for kind in _KINDS if kind.applies(table)]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
@@ -93,8 +90,8 @@ def write_report(table: Table, command: str, stamp: str, path: Path) -> None:
         compared=compared[:_MOST_COMPARISONS],
         runs=runs,
         command=command,
-        versions=sorted({f"{k} {v}" for run in runs for k, v in run.result["versions"].items()}),
-        devices=sorted({run.result["device"] for run in runs if not run.failed}),
+        versions=sorted({f"{k} {v}" for run in runs for k, v in run.result.versions.items()}),
+        devices=sorted({str(run.result.device) for run in runs if not run.failed}),
         stamp=stamp,
     )
     write_whole(path, page.encode())

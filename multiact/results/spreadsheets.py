@@ -7,9 +7,9 @@ import pandas as pd
 
 from multiact.results.cells import NAMED_PARTS
 from multiact.results.summary import Summary
-from multiact.results.table import Table, is_flag, troubles
-
-_MEASURES = ("train_accuracy", "validation_accuracy", "test_accuracy", "seconds", "device")
+from multiact.results.table import Table, has_plane, troubles
+from multiact.runs.record import Record
+from multiact.tasks.metrics import SPLITS
 
 
 def runs_csv(summary: Summary) -> str:
@@ -17,11 +17,11 @@ def runs_csv(summary: Summary) -> str:
     records = [
         {
             "run_id": run.id,
-            "status": run.result["status"],
+            "status": run.result.status,
             **{key: row.cell.settings[key] for key in NAMED_PARTS},
-            "seed": run.config["seed"],
+            "seed": run.seed,
             **{key: row.cell.settings.get(key) for key in others},
-            **{key: _rounded(run.result.get(key)) for key in ("parameters", "epochs", *_MEASURES)},
+            **{key: _rounded(value) for key, value in _measures(run).items()},
         }
         for row in summary.rows
         for run in row.cell.runs
@@ -29,19 +29,34 @@ def runs_csv(summary: Summary) -> str:
     return _csv(records)
 
 
+def _measures(run: Record) -> dict[str, object]:
+    result, task = run.result, run.task
+    columns = [metric.column(split) for metric in task.metrics for split in SPLITS]
+    scores = {column: result.scores.get(column) for column in columns}
+    measures: dict[str, object] = {
+        "parameters": result.parameters,
+        "epochs": result.epochs,
+        **{task.metric.column(split): run.score(split) for split in SPLITS},
+        "seconds": result.seconds,
+        "device": result.device,
+        "engine": result.engine,
+    }
+    return {**measures, **scores}
+
+
 def summary_csv(table: Table) -> str:
     summary, records = table.summary, []
-    any_flags = any(map(is_flag, summary.rows))
+    any_flags = any(map(has_plane, summary.rows))
     for row in summary.rows:
-        cell, accuracy, delta = row.cell, row.accuracy, row.delta
+        cell, score, delta = row.cell, row.score, row.delta
         figures = {
             "n": len(cell.finished),
-            "diverged": cell.count("diverged"),
-            "failed": cell.count("failed"),
-            "mean": accuracy.mean,
-            "std": accuracy.std,
-            "ci_low": accuracy.low,
-            "ci_high": accuracy.high,
+            "diverged": len(cell.with_status("diverged")),
+            "failed": len(cell.with_status("failed")),
+            "mean": score.mean,
+            "std": score.std,
+            "ci_low": score.low,
+            "ci_high": score.high,
             "delta": delta.mean,
             "delta_ci_low": delta.low,
             "delta_ci_high": delta.high,
@@ -70,7 +85,7 @@ def table_csv(table: Table) -> str:
         notes = []
         for column in table.columns:
             row = column.rows.get(label)
-            record[column.title] = row and _rounded(row.accuracy.mean)
+            record[column.title] = row and _rounded(row.score.mean)
             notes += [f"{column.title}: {trouble}" for trouble in troubles(row.cell)] if row else []
         records.append(record | ({"notes": "; ".join(notes)} if any_trouble else {}))
     return _csv(records)

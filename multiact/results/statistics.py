@@ -1,12 +1,10 @@
-"""Means, paired comparisons and votes over seeds."""
+"""Means, paired comparisons and their adjustment over seeds."""
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
@@ -33,11 +31,11 @@ def estimate(values: Sequence[float], least_std: float = 0.0) -> Estimate:
     return Estimate(mean, std, mean - margin, mean + margin, p)
 
 
-def paired(ours: dict[int, float], theirs: dict[int, float], test_samples: int) -> Estimate:
-    """The difference in accuracy, over the seeds that both have."""
-    # Accuracy moves in steps, so a few differences can be equal by luck, which would give p = 0.
+def paired(ours: dict[int, float], theirs: dict[int, float], step: float) -> Estimate:
+    """The difference in score, over the seeds that both have."""
+    # A score moves in steps, so a few differences can be equal by luck, which would give p = 0.
     # The spread is never taken to be less than that of rounding to those steps.
-    rounding = 100 / test_samples / math.sqrt(6)
+    rounding = step / math.sqrt(6)
     return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs], rounding)
 
 
@@ -47,14 +45,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.minimum(1, np.maximum.accumulate(scaled))
     return [float(p) for p in adjusted]
-
-
-def majority(predictions: Iterable[NDArray[np.integer]], classes: int) -> NDArray[np.intp]:
-    """Each sample's most predicted class, ties going to the lowest. Negative entries abstain."""
-    voters = iter(predictions)
-    first = next(voters)
-    samples = np.arange(len(first))
-    counts = np.zeros((len(first), classes + 1), np.int32)
-    for predicted in chain([first], voters):
-        counts[samples, predicted] += 1  # −1 lands in the spare last column
-    return np.asarray(counts[:, :classes].argmax(axis=1))

@@ -1,4 +1,4 @@
-"""The summary: for each cell its accuracy, and how it compares with its baseline."""
+"""The summary: for each cell its score, and how it compares with its baseline."""
 
 import csv
 import math
@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-
-import numpy as np
+from statistics import fmean
 
 from multiact.errors import InputError, unknown
-from multiact.grouping import grouped
 from multiact.results import statistics
-from multiact.results.cells import Cell, identifying_keys, in_reading_order
+from multiact.results.cells import Cell, Order, identifying_keys
 from multiact.results.statistics import LEVEL, Estimate
-from multiact.runs.store import PREDICTIONS
+from multiact.spec.grouping import grouped
+from multiact.tasks.classification import Task
+from multiact.tasks.metrics import Metric
 
 PUBLISHED = Path(__file__).with_name("published.csv")
 BETTER, WORSE, UNCLEAR = "better", "worse", "not distinguishable"
@@ -24,10 +24,10 @@ BASELINE, SAME = "baseline", "same network"
 @dataclass(eq=False)
 class Row:
     cell: Cell
-    accuracy: Estimate
+    score: Estimate  # on the test split
     validation: float
     vote: float
-    test_samples: int
+    step: float  # by which one test sample can change the score
     published: float
     selected: bool = True  # false for the settings that tuning passed over
     at_edge: bool = False
@@ -48,7 +48,9 @@ class Row:
             return SAME
         if math.isnan(self.p_adjusted):
             return ""
-        return UNCLEAR if self.p_adjusted >= LEVEL else BETTER if self.delta.mean > 0 else WORSE
+        if self.p_adjusted >= LEVEL:
+            return UNCLEAR
+        return BETTER if Task.metric.merit(self.delta.mean) > 0 else WORSE
 
     @property
     def network(self) -> "Row":
@@ -57,8 +59,8 @@ class Row:
 
     @property
     def share_under_80(self) -> float:
-        accuracies = self.cell.by_seed("test_accuracy").values()
-        return 100 * sum(a < 80 for a in accuracies) / len(accuracies) if accuracies else math.nan
+        scores = self.cell.scores("test").values()
+        return 100 * sum(score < 80 for score in scores) / len(scores) if scores else math.nan
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,23 @@ class Summary:
     rows: list[Row]
     keys: list[str]
     tuned: Sequence[str]
+    order: Order
+    metric: Metric = Task.metric
+
+    def is_tuned(self, key: str) -> bool:
+        """Tuning a group, such as `training`, tunes all that its options differ in."""
+        follows_a_knob = key == "architecture.layers" and any(
+            knob in self.tuned for knob in ("architecture.width", "architecture.depth")
+        )
+        return follows_a_knob or any(f"{key}.".startswith(f"{each}.") for each in self.tuned)
 
     @property
     def scheme_keys(self) -> list[str]:
-        return [key for key in self.keys if key.startswith("scheme") and key not in self.tuned]
+        return [key for key in self.keys if key.startswith("scheme") and not self.is_tuned(key)]
 
     @property
     def context_keys(self) -> list[str]:
-        return [key for key in self.keys if not key.startswith("scheme") and key not in self.tuned]
+        return [key for key in self.keys if not key.startswith("scheme") and not self.is_tuned(key)]
 
     def contexts(self) -> list[list[Row]]:
         """The rows that differ in their scheme alone: a column of the table."""
@@ -83,13 +94,13 @@ class Summary:
         )
 
 
-def summarise(cells: Sequence[Cell], baseline: str | None, tune: Sequence[str]) -> Summary:
-    keys = identifying_keys(cells)
+def summarise(
+    cells: Sequence[Cell], baseline: str | None, tune: Sequence[str], order: Order
+) -> Summary:
+    summary = Summary([], identifying_keys(cells), tune, order)
     schemes = list(dict.fromkeys(cell.settings["scheme"] for cell in cells))
-    ordered = in_reading_order(
-        cells, sorted(keys, key=lambda k: (k in tune, k.startswith("scheme")))
-    )
-    summary = Summary([_row(cell) for cell in ordered], keys, tune)
+    keys = sorted(summary.keys, key=lambda key: (summary.is_tuned(key), key.startswith("scheme")))
+    summary.rows.extend(map(_row, sorted(cells, key=lambda cell: order.ranks(cell, keys))))
     if tune:
         _select(summary)
     for rows in summary.contexts():
@@ -107,27 +118,24 @@ def summarise(cells: Sequence[Cell], baseline: str | None, tune: Sequence[str]) 
 
 
 def _row(cell: Cell) -> Row:
-    accuracy = statistics.estimate(list(cell.by_seed("test_accuracy").values()))
-    validations = list(cell.by_seed("validation_accuracy").values())
-    validation = (
-        float(np.mean(validations)) if validations and None not in validations else math.nan
-    )
-    vote, labels = math.nan, cell.finished[0].array(PREDICTIONS)[1] if cell.finished else []
-    voters = [run for run in cell.runs if run.result["status"] == "done"]
-    if len(voters) == 1:
-        vote = voters[0].result["test_accuracy"]
-    elif voters:
-        ballots = (run.array(PREDICTIONS)[0] for run in voters)
-        winners = statistics.majority(ballots, voters[0].result["classes"])
-        vote = 100 * int((winners == labels).sum()) / len(labels)
-    return Row(cell, accuracy, validation, vote, len(labels), _published().get(cell.id, math.nan))
+    score = statistics.estimate(list(cell.scores("test").values()))
+    validations = cell.scores("validation").values()
+    validation = fmean(validations) if validations else math.nan
+    vote = step = math.nan
+    if cell.finished:
+        task, (_, targets) = cell.finished[0].task, cell.finished[0].test_answers()
+        step = task.step_of_score(len(targets))
+        if voters := cell.with_status("done"):
+            ballots = (run.test_answers()[0] for run in voters)
+            vote = task.score(task.vote(ballots, len(targets)), targets)
+    return Row(cell, score, validation, vote, step, _published().get(cell.id, math.nan))
 
 
 @cache
 def _published() -> dict[str, float]:
     """By experiment id, so that a figure stands only beside its source's own set-up."""
     with PUBLISHED.open(encoding="utf-8") as file:
-        return {line["experiment_id"]: float(line["accuracy"]) for line in csv.DictReader(file)}
+        return {line["experiment_id"]: float(line["score"]) for line in csv.DictReader(file)}
 
 
 def _select(summary: Summary) -> None:
@@ -136,27 +144,47 @@ def _select(summary: Summary) -> None:
     for key in tune:
         if not any(key in row.cell.settings for row in summary.rows):
             raise unknown("setting to tune", key, summary.keys)
-    others = [key for key in summary.keys if key not in summary.tuned]
+    others = [key for key in summary.keys if not summary.is_tuned(key)]
     for rivals in grouped(summary.rows, lambda row: row.cell.values(others)):
-        scored = [row for row in rivals if not math.isnan(row.validation)]
-        if len(rivals) > 1 and not scored and any(row.cell.finished for row in rivals):
+        scores = _on_shared_seeds(rivals)
+        if len(rivals) > 1 and not scores and any(row.cell.finished for row in rivals):
             raise InputError(f"tuning {tune[0]} needs runs with a validation split")
-        best = max(scored, key=lambda row: row.validation, default=rivals[0])
+        best = max(scores, key=lambda row: summary.metric.merit(scores[row]), default=rivals[0])
         for row in rivals:
             row.selected = row is best
         for key in tune:
-            tried = {row.cell.settings.get(key, "") for row in rivals}
+            tried = {row.cell.settings.get(key, "") for row in scores}
             if len(tried) > 1 and all(type(value) in (int, float) for value in tried):
                 best.at_edge |= best.cell.settings[key] in (min(tried), max(tried))
 
 
+def _on_shared_seeds(rivals: Sequence[Row]) -> dict[Row, float]:
+    """Mean validation scores that can be compared.
+
+    A setting with no more than half of the others' seeds is no candidate. It could win by luck,
+    and would shrink the shared seeds, or the later test, to its own few.
+    """
+    by_seed = {row: row.cell.scores("validation") for row in rivals}
+    most = max(map(len, by_seed.values()))
+    candidates = {row: scores for row, scores in by_seed.items() if len(scores) > most / 2}
+    shared = set.intersection(*map(set, candidates.values())) if candidates else set()
+    return {
+        row: fmean(scores[seed] for seed in sorted(shared or scores))
+        for row, scores in candidates.items()
+    }
+
+
 def _mark_same_networks(rows: Sequence[Row]) -> None:
     finished = [row for row in rows if row.cell.finished]
-    for twins in grouped(finished, lambda row: tuple(row.cell.by_seed("network").items())):
+    for twins in grouped(finished, _networks_by_seed):
         # A plain activation describes the network best.
         plain = min(twins, key=lambda row: row.cell.settings["scheme.rule"] != "plain")
         for row in twins:
             row.same_as = None if row is plain else plain
+
+
+def _networks_by_seed(row: Row) -> tuple[tuple[int, str | None], ...]:
+    return tuple((run.seed, run.result.network) for run in row.cell.finished)
 
 
 def _compare(rows: Sequence[Row], preferred: Sequence[str], scheme_keys: Sequence[str]) -> None:
@@ -169,8 +197,6 @@ def _compare(rows: Sequence[Row], preferred: Sequence[str], scheme_keys: Sequenc
         baseline = row.baseline = first if row.scheme == name else same_settings
         if row is baseline or not (row.cell.finished and baseline.cell.finished):
             continue
-        ours, theirs = (each.cell.by_seed("test_accuracy") for each in (row, baseline))
+        ours, theirs = (each.cell.scores("test") for each in (row, baseline))
         same = row.network is baseline.network
-        row.delta = (
-            Estimate(mean=0.0) if same else statistics.paired(ours, theirs, row.test_samples)
-        )
+        row.delta = Estimate(mean=0.0) if same else statistics.paired(ours, theirs, row.step)

@@ -3,16 +3,16 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from multiact.errors import InputError
-from multiact.grouping import grouped
-from multiact.results.cells import Cell, rank, tells_apart
+from multiact.results import cells
+from multiact.results.cells import Cell
 from multiact.results.summary import BASELINE, BETTER, WORSE, Row, Summary
-from multiact.runs.store import PLANE
-from multiact.spec.scheme import Scheme
+from multiact.runs.record import PLANE
+from multiact.spec.grouping import grouped
+from multiact.tasks.classification import Task
 
 MARKS = {BETTER: "▲", WORSE: "▼"}
 SAME_MARK, EDGE_MARK = "≡", "*"
@@ -48,14 +48,10 @@ class Table:
         headings = _headings([rows[0].cell for rows in contexts], summary.context_keys)
         self.rows = [row for rows in contexts for row in rows]
         self.varying = {
-            rows[0].scheme: [
-                key for key in self.scheme_keys[1:] if tells_apart([r.cell for r in rows], key, [])
-            ]
+            rows[0].scheme: cells.varying_keys([row.cell for row in rows], self.scheme_keys[1:])
             for rows in grouped(self.rows, lambda row: row.scheme)
         }
-        ordered = sorted(
-            self.rows, key=lambda row: [rank(k, row.cell.settings.get(k)) for k in self.scheme_keys]
-        )
+        ordered = sorted(self.rows, key=lambda row: summary.order.ranks(row.cell, self.scheme_keys))
         self.labels = {self.label_of(row): row for row in ordered}
         self.columns = [
             Column(heading, {self.label_of(row): row for row in rows})
@@ -66,14 +62,16 @@ class Table:
         self.notes = list(self._notes())
 
     def label_of(self, row: Row) -> str:
-        return " ".join([row.scheme, *_settings(row.cell, self.varying[row.scheme])])
+        shown = {*self.varying[row.scheme], *cells.departures(row.cell)}
+        keys = [key for key in self.scheme_keys if key in shown]
+        return " ".join([row.scheme, *_settings(row.cell.settings, keys)])
 
     def _lines(self) -> Iterator[Line]:
         details: dict[str, Callable[[Row], str]] = {
             **{key: partial(_chosen, key) for key in self.summary.tuned},
             "vote": _vote,
             "published": lambda row: "" if math.isnan(row.published) else f"{row.published:g}",
-            "runs under 80%": lambda row: f"{row.share_under_80:.3g}%" if is_flag(row) else "",
+            "runs under 80%": lambda row: f"{row.share_under_80:.3g}%" if has_plane(row) else "",
         }
         for label in self.labels:
             rows = [column.rows.get(label) for column in self.columns]
@@ -84,18 +82,24 @@ class Table:
                     yield Line(name, texts, [""] * len(rows), is_detail=True)
 
     def _text(self, row: Row) -> str:
-        mean, std, count = row.accuracy.mean, row.accuracy.std, len(row.cell.finished)
+        mean, std, count = row.score.mean, row.score.std, len(row.cell.finished)
         parts = [f"{mean:.2f}" if count else "", f"± {std:.2f}" if count > 1 else ""]
         parts.append(MARKS.get(row.verdict, "") + (SAME_MARK if row.same_as else ""))
         remarks = ([f"n={count}"] if count not in (0, self.seeds) else []) + troubles(row.cell)
+        if count and not row.verdict and self.seeds > 1:
+            remarks.append("untested")
         parts.append(f"({', '.join(remarks)})" if remarks else "")
         return " ".join(filter(None, parts))
 
     def _notes(self) -> Iterator[str]:
+        metric = self.summary.metric
+        subject = f"Test {metric.name}{metric.unit and f' in {metric.unit}'}"
         if self.seeds > 1:
-            yield f"Test accuracy in %: mean ± standard deviation over {self.seeds} seeds."
+            yield f"{subject}: mean ± standard deviation over {self.seeds} seeds."
         else:
-            yield "Test accuracy in %. One seed gives no interval and no verdict."
+            yield f"{subject}. One seed gives no interval and no verdict."
+        if self.seeds > 1 and any(row.cell.finished and not row.verdict for row in self.rows):
+            yield "Untested: it shares fewer than two seeds with a baseline."
         if any(not math.isnan(row.p_adjusted) for row in self.rows):
             baselines = dict.fromkeys(self.label_of(r) for r in self.rows if r.verdict == BASELINE)
             yield (
@@ -115,9 +119,9 @@ class Table:
                 yield f"{SAME_MARK} The same network on {', '.join(titles)}: {described}."
         if self.summary.tuned:
             edge = f" {EDGE_MARK} At the edge of the grid." * any(row.at_edge for row in self.rows)
-            yield f"{', '.join(self.summary.tuned)}: chosen on mean validation accuracy.{edge}"
-        if any(row.cell.count("diverged") for row in self.rows):
-            yield "A diverged run counts at chance accuracy."
+            yield f"{', '.join(self.summary.tuned)}: chosen on mean validation {metric.name}.{edge}"
+        if any(row.cell.with_status("diverged") for row in self.rows):
+            yield Task.divergence_note
         passed_over = [troubles(row.cell) for row in self.summary.rows if not row.selected]
         if troubled := sum(map(bool, passed_over)):
             yield f"{troubled} settings that were not chosen have diverged, failed or missing runs."
@@ -128,47 +132,46 @@ class Table:
 
 
 def troubles(cell: Cell) -> list[str]:
-    counts = {status: cell.count(status) for status in ("diverged", "failed")}
+    counts = {status: len(cell.with_status(status)) for status in ("diverged", "failed")}
     return [f"{n} {status}" for status, n in (counts | {"missing": cell.missing}).items() if n]
 
 
-def is_flag(row: Row) -> bool:
+def has_plane(row: Row) -> bool:
     return any(run.has(PLANE) for run in row.cell.runs)
 
 
-def _headings(cells: Sequence[Cell], keys: Sequence[str]) -> list[list[str]]:
+def _headings(examples: Sequence[Cell], keys: Sequence[str]) -> list[list[str]]:
     """Each data set's columns are named by the fewest settings that tell them apart."""
-    needed: dict[str, list[str]] = {}
-    for alike in grouped(cells, lambda cell: cell.settings["dataset"]):
-        chosen = needed[alike[0].settings["dataset"]] = []
-        for key in keys:
-            if tells_apart(alike, key, chosen):
-                chosen.append(key)
-    return [
-        [cell.settings["dataset"], *_settings(cell, needed[cell.settings["dataset"]])]
-        for cell in cells
-    ]
+    needed = {
+        alike[0].settings["dataset"]: cells.fewest_keys(alike, keys)
+        for alike in grouped(examples, lambda cell: cell.settings["dataset"])
+    }
+    files = cells.shortest_names({path for c in examples if (path := c.settings["dataset.path"])})
+    headings = []
+    for cell in examples:
+        settings = cell.settings | {"dataset.path": files.get(cell.settings["dataset.path"])}
+        dataset = cell.settings["dataset"]
+        headings.append([dataset, *_settings(settings, needed[dataset])])
+    return headings
 
 
-def _settings(cell: Cell, keys: Sequence[str]) -> list[str]:
-    present = [key for key in keys if cell.settings.get(key) is not None]
-    return [f"{key}={cell.settings[key]}" for key in present]
+def _settings(settings: Mapping[str, object], keys: Sequence[str]) -> list[str]:
+    return [f"{key}={settings[key]}" for key in keys if settings.get(key) is not None]
 
 
 def _chosen(key: str, row: Row) -> str:
-    return f"{row.cell.settings.get(key)}{EDGE_MARK if row.at_edge else ''}"
+    value = row.cell.settings.get(key)
+    return "" if value is None else f"{value}{EDGE_MARK if row.at_edge else ''}"
 
 
 def _vote(row: Row) -> str:
-    """Shown where the article's protocol, which votes, is followed. summary.csv always has it."""
-    wanted = row.cell.settings["training.protocol"] == "ladder" and row.cell.count("done") > 1
+    """Shown for the ladder, whose last step is a vote. summary.csv always has it."""
+    wanted = (
+        row.cell.settings["training.protocol"] == "ladder" and len(row.cell.with_status("done")) > 1
+    )
     return f"{row.vote:.2f}" if wanted else ""
 
 
 def _has_own_palette(row: Row) -> bool:
-    settings = row.cell.settings
-    try:
-        shipped = Scheme.named(row.scheme).palette
-    except InputError:
-        return False
-    return bool(settings["scheme.palette"] != f"[{','.join(shipped)}]")
+    shipped = cells.shipped_scheme(row.scheme)
+    return bool(shipped and row.cell.settings["scheme.palette"] != shipped["scheme.palette"])

@@ -1,1 +1,1 @@
-"""Stored runs and checkpoints. Imports no torch."""
+"""What is kept on disk: runs, checkpoints, and which runs a sweep has. Imports no torch."""

@@ -1,1 +1,1 @@
-"""The typed schema: frozen descriptions of what to train. Imports neither torch nor Hydra."""
+"""What the other packages talk about: frozen descriptions of what to train. No torch, no Hydra."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from multiact.errors import InputError, unknown
+from multiact.errors import InputError, Unfit, unknown
 
 
 def digest(value: object) -> str:
@@ -52,7 +52,17 @@ class Spec(BaseModel):
                 cause = "should not be empty"
             else:
                 cause = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
-            raise InputError(f"{where}: {cause}" if where else cause) from None
+            message = f"{where}: {cause}" if where else cause
+            if isinstance(unfit := problem.get("ctx", {}).get("error"), Unfit):
+                raise Unfit(message, f"{where}.{unfit.key}") from None
+            raise InputError(message) from None
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Pydantic would also copy what was worked out from the old values, such as an id."""
+        copied = super().model_copy(update=update, deep=deep)
+        for name in vars(copied).keys() - type(self).model_fields.keys():
+            del vars(copied)[name]
+        return copied
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +79,8 @@ class Spec(BaseModel):
         written = [field.alias or name for name, field in fields.items()]
         for key in values:
             if key not in fields and key not in written:
-                raise unknown("key", key, set(written) - {"fingerprint", "kind"})
+                typed_by_users = set(written) - {"fingerprint", "functions", "kind"}
+                raise Unfit(str(unknown("key", key, typed_by_users)), key)
         return values
 
     def __hash__(self) -> int:

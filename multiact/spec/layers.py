@@ -1,6 +1,7 @@
 """The layer lists in which architectures are written."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -84,9 +85,18 @@ def spelt_out(
                 settings[key] = knobs[value]
         if kind == "repeat":
             repeat = Repeat.parse(settings)
-            yield from list(spelt_out(repeat.layers, knobs, used)) * repeat.times
+            body = at_most_so_many(spelt_out(repeat.layers, knobs, used))
+            for _ in range(repeat.times if body else 0):
+                yield from body
         else:
             yield {"kind": kind, **settings}
+
+
+def at_most_so_many(layers: Iterator[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    listed = list(islice(layers, MOST_LAYERS + 1))
+    if len(listed) > MOST_LAYERS:
+        raise InputError(f"more than {MOST_LAYERS:,} layers")
+    return listed
 
 
 def _kind_and_settings(layer: object) -> tuple[str, dict[str, Any]]:

@@ -2,22 +2,31 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from multiact.errors import InputError
+from multiact.errors import InputError, Unfit
 from multiact.spec.base import Amount, Count, Fraction, Positive, Spec, Whole, digest
-from multiact.spec.layers import MOST_LAYERS, Layer, spelt_out
+from multiact.spec.layers import Layer, at_most_so_many, spelt_out
 from multiact.spec.scheme import Scheme
 
 # Raise this when the same settings come to train differently, so that stored runs are not reused.
 SEMANTICS = 1
+LONGEST_SIDE = 4096  # of an image, in pixels
 
 # Settings that are newer than store format 1. At these values they are left out of a run's
 # settings, so that the runs stored before them keep their ids.
-_NEUTRAL = {"scheme": {"args": {}, "learn": [], "learn_per": "site", "lr_factor": 1.0}}
+NEUTRAL: dict[str, dict[str, Any]] = {
+    "scheme": {
+        "args": {},
+        "learn": [],
+        "learn_per": "site",
+        "lr_factor": 1.0,
+        "label": None,
+        "functions": {},
+    }
+}
 
 Precision = Literal["float32", "bfloat16", "float64"]
 Scaling = Literal["auto", "raw", "symmetric", "standard"]
@@ -48,7 +57,7 @@ class Dataset(Importable):
     path: str | None = None
     seed: Whole = 0
     test_share: Fraction = 0.2
-    image_size: Count | None = None
+    image_size: Annotated[Count, Field(le=LONGEST_SIDE)] | None = None
     test_args: dict[str, Any] | None = None
 
     @classmethod
@@ -61,11 +70,14 @@ class Dataset(Importable):
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if (self.source is None) == (self.target is None):
-            raise InputError("give either `source` or `_target_`: dataset=custom has neither")
+            message = "give either `source` or `_target_`: dataset=custom has neither"
+            raise Unfit(message, "_target_") if self.source else InputError(message)
         if self.source in ("npz", "folder") and self.path is None:
             raise InputError(f"dataset={self.source} needs dataset.path")
         if self.source not in ("npz", "folder") and self.path is not None:
-            raise InputError("dataset.path goes with dataset=npz or dataset=folder; see data_dir")
+            raise Unfit(
+                "dataset.path goes with dataset=npz or dataset=folder; see data_dir", "path"
+            )
         return self
 
 
@@ -75,23 +87,22 @@ class Architecture(Importable):
     depth: Whole | None = None
     init: Literal["pytorch", "glorot", "he"] = "pytorch"
     scaling: Scaling = "auto"
-    pad_to: Count | None = None
+    pad_to: Annotated[Count, Field(le=LONGEST_SIDE)] | None = None
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = super().normalised(values)
         knobs = {key: values[key] for key in ("width", "depth") if values.get(key) is not None}
         if bool(values.get("layers")) == bool(values.get("_target_") or values.get("target")):
-            raise InputError("give either `layers` or `_target_`: architecture=custom has neither")
+            message = "give either `layers` or `_target_`: architecture=custom has neither"
+            raise Unfit(message, "_target_") if values.get("layers") else InputError(message)
         if values.get("_target_"):
             values["args"] |= knobs
         elif values.get("layers"):
             used: set[str] = set()
-            layers = list(islice(spelt_out(values["layers"], knobs, used), MOST_LAYERS + 1))
-            if len(layers) > MOST_LAYERS:
-                raise InputError(f"more than {MOST_LAYERS:,} layers")
+            layers = at_most_so_many(spelt_out(values["layers"], knobs, used))
             if idle := knobs.keys() - used:
-                raise InputError(f"no layer of {values.get('name')} uses `{min(idle)}`")
+                raise Unfit(f"no layer of {values.get('name')} uses `{min(idle)}`", min(idle))
             values["layers"] = layers
         return values
 
@@ -106,7 +117,7 @@ class Training(Spec):
     schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
     label_smoothing: Fraction = 0.0
     flip: bool = False
-    crop: Whole = 0
+    crop: Annotated[Whole, Field(le=LONGEST_SIDE)] = 0
     epochs: Count = 5
     batch_size: Count = 128
     validation: Fraction = 0.1
@@ -137,7 +148,7 @@ class Experiment(Spec):
     @cached_property
     def settings(self) -> dict[str, Any]:
         settings = self.model_dump(mode="json")
-        for part, neutral in _NEUTRAL.items():
+        for part, neutral in NEUTRAL.items():
             for key, value in neutral.items():
                 if settings[part][key] == value:
                     del settings[part][key]
@@ -148,9 +159,16 @@ class Experiment(Spec):
         return self.digest_without()
 
     def digest_without(self, *parts: str) -> str:
-        # The content of a user's data is in its fingerprint, so moving it changes nothing.
-        settings = self.settings | {"dataset": self.settings["dataset"] | {"path": None}}
+        settings = self.settings | {
+            # The content of a user's data is in its fingerprint, so moving it changes nothing.
+            "dataset": self.settings["dataset"] | {"path": None},
+            "scheme": self.scheme.identity(self.settings["scheme"]),
+        }
         return digest([SEMANTICS, {key: settings[key] for key in settings if key not in parts}])
+
+
+def run_id(experiment_id: str, seed: int) -> str:
+    return digest([experiment_id, seed])
 
 
 @dataclass(frozen=True)
@@ -160,7 +178,7 @@ class Run:
 
     @cached_property
     def id(self) -> str:
-        return digest([self.experiment.id, self.seed])
+        return run_id(self.experiment.id, self.seed)
 
     def __str__(self) -> str:
         parts = ("dataset", "architecture", "scheme", "training")

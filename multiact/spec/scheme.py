@@ -2,15 +2,16 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import AfterValidator, Field, model_validator
 
 from multiact.errors import InputError, unknown
-from multiact.shipped import CONF
 from multiact.spec import formula
 from multiact.spec.base import Amount, Spec
+from multiact.spec.shipped import CONF
 
 ACTIVATIONS = {
     "abs": "torch:abs",
@@ -88,7 +89,9 @@ class Scheme(Spec):
     learn: tuple[str, ...] = ()
     learn_per: Literal["site", "unit"] = "site"
     lr_factor: Amount = 1.0
-    fingerprint: str | None = None
+    label: str | None = None
+    fingerprint: str | None = None  # of the files of the activations that have no graph
+    functions: dict[str, str] = Field(default_factory=dict)  # what the others compute, by entry
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -103,7 +106,8 @@ class Scheme(Spec):
             chosen = palette[0] if isinstance(palette, list) and len(palette) == 1 else activation
             values["palette"] = [chosen]
             promised = "relu" if values.get("name") == "vanilla" else values.get("name")
-            if promised in ACTIVATIONS and promised != chosen:  # no row is called what it is not
+            # A row called `relu` that holds another activation would mislead.
+            if promised in ACTIVATIONS and promised != chosen:
                 values["name"] = chosen
         if values.get("at_eval") == "sample" and values.get("rule") not in _REDRAWING:
             values["at_eval"] = "mean"  # nothing is drawn, so both modes are the same run
@@ -132,10 +136,15 @@ class Scheme(Spec):
                 )
         return self
 
+    @staticmethod
+    @cache
+    def shipped_names() -> frozenset[str]:
+        return frozenset(path.stem for path in (CONF / "scheme").glob("*.yaml"))
+
     @classmethod
     def named(cls, name: str, **changes: Any) -> Self:
         """A shipped scheme, read without Hydra, or a plain one from a path or a formula."""
-        files = {path.stem: path for path in (CONF / "scheme").glob("*.yaml")}
+        files = {each: CONF / "scheme" / f"{each}.yaml" for each in cls.shipped_names()}
         if name not in files and "." not in name and not formula.is_formula(name):
             raise unknown("scheme", name, files)
         values = yaml.safe_load(files[name].read_bytes()) if name in files else {"activation": name}
@@ -150,6 +159,19 @@ class Scheme(Spec):
     @property
     def entries(self) -> set[str]:
         return {*self.palette, *self.sites.values()}
+
+    def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """What a run's id covers of these `settings`: functions, and not what they are called."""
+        covered = {
+            key: value for key, value in settings.items() if key not in ("label", "functions")
+        }
+        if self.functions:
+            covered["name"] = None
+            covered["palette"] = [self.functions.get(entry, entry) for entry in self.palette]
+            covered["sites"] = {at: self.functions.get(e, e) for at, e in self.sites.items()}
+            if not self.fingerprint:  # every argument has gone into one of the functions
+                covered |= dict.fromkeys(("args", "learn", "learn_per"))
+        return covered
 
     def activation(self, entry: str) -> Activation:
         args = json.dumps(self.args, sort_keys=True)

@@ -72,8 +72,3 @@ def _joined(batches: Iterable[Tensor]) -> Iterator[Tensor]:
             waiting.clear()
     if waiting:
         yield torch.cat(waiting, 1)
-
-
-def mixed_precision(rounds: bool, device: torch.device) -> torch.autocast:
-    # The cache of cast weights would go stale inside a CUDA graph.
-    return torch.autocast(device.type, torch.bfloat16, rounds, cache_enabled=False)

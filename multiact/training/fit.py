@@ -149,7 +149,9 @@ class Fit:
                     estimate = task.pessimistic_score(training.score, predictions[index], targets)
             rate = float(self.rates[index, 0])
             member.history.append([rate, loss, score, *member.gradient_norms])
-            decision = protocols.decide(training, member.standing, estimate, not math.isfinite(loss))
+            decision = protocols.decide(
+                training, member.standing, estimate, not math.isfinite(loss)
+            )
             member.standing = decision.standing
             if decision.keep:
                 member.kept = self.engine.weights(index)

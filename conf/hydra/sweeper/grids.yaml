@@ -1,2 +1,3 @@
-_target_: hydra_plugins._multiact.Grids
+# Our own way of sweeping, which needs no plugin.
+_target_: null
 params: null

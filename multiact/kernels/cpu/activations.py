@@ -18,7 +18,7 @@ def _address(array: Array, offset: int) -> int:
 def activate(
     y: Array, x: Array, partials: Array, palettes: Array, edges: Array, weights: Array, start: int
 ) -> None:
-    """Write the mixture to `y`, its slope over `x`, and its other derivatives to `partials`.
+    """Write the mixture to `y`. Functions with derivatives write them over `x` and to `partials`.
 
     Entry j of a member's palette serves the units from edges[j] up to edges[j + 1]. Its learnt
     numbers are some rows of the [rows, units] that lie in `weights` from `start` on. `partials` is
@@ -43,7 +43,10 @@ def add_share(y: Array, term: Array, shares: Array) -> None:
     for member in range(members):
         for group in range(groups):
             for unit in range(units):
-                share, first = shares[member, unit], ((member * groups + group) * units + unit) * length
+                share, first = (
+                    shares[member, unit],
+                    ((member * groups + group) * units + unit) * length,
+                )
                 for at in range(first, first + length if share > 0 else first, LANES):
                     store(y, at, load(y, at) + load(term, at) * share)
 

@@ -9,17 +9,11 @@ from functools import partial
 import numpy as np
 
 from multiact.kernels.cpu import products
-from multiact.kernels.cpu.compiling import cpu_has, kernel
+from multiact.kernels.cpu.compiling import kernel
 from multiact.kernels.cpu.layout import Array, aligned_zeros
 from multiact.kernels.cpu.linear import Linear, offsets
 from multiact.kernels.cpu.threads import Call
 from multiact.kernels.cpu.vectors import LANES
-
-_NARROWEST = 64  # below this, rounding the operands costs what the product saves
-
-
-def pays_off(inputs: int, outputs: int) -> bool:
-    return cpu_has("avx512bf16") and min(inputs, outputs) >= _NARROWEST
 
 
 class PairedDense(Linear):

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import extending
-from numba.core import codegen
+from numba.core import caching, codegen
 from platformdirs import user_cache_path
 
 from multiact.training import optimizers
@@ -20,15 +21,30 @@ _SOURCES = b"".join(path.read_bytes() for path in _FILES)
 _CACHE = user_cache_path("multiact") / "kernels" / hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 
+class _ForgivingCache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache only saves time, so one that is damaged or cannot be written must stop nothing."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a truncated file can raise nearly anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, data)
+
+
 def kernel(function: Function) -> Function:
+    # Kernels allocate nothing, and without the runtime they skip all reference counting.
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
-    try:
-        # Kernels allocate nothing, and without the runtime they skip all reference counting.
-        return cast(
-            Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
-        )
-    finally:
-        numba.config.CACHE_DIR = usual
+    with suppress(RuntimeError):  # Numba has found no folder that it may write to
+        compiled._cache = _ForgivingCache(function)
+    numba.config.CACHE_DIR = usual
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -4,7 +4,7 @@ import numpy as np
 
 from multiact.kernels.cpu.compiling import inlined, kernel
 from multiact.kernels.cpu.layout import Array
-from multiact.kernels.cpu.vectors import LANES, if_greater, load, store, zeros
+from multiact.kernels.cpu.vectors import LANES, if_beats, if_greater, load, store, zeros
 
 
 @inlined
@@ -17,19 +17,23 @@ def window_offsets(x: Array, size: int) -> Array:
 
 
 @kernel
-def pool(y: Array, winners: Array, x: Array, window: Array, size: int, largest: bool) -> None:
-    """For the maximum, `winners` gets the place in the window of the first largest value."""
+def pool(
+    y: Array, winners: Array, x: Array, ranks: Array, window: Array, size: int, largest: bool
+) -> None:
+    """The mean, or the number with the first largest rank, whose place then goes to `winners`."""
     target = 0
     for plane in range(y.shape[0]):
         for row in range(y.shape[1]):
             for column in range(y.shape[2]):
                 corner = _corner(x, plane, row, column, size)
-                result, winner = load(x, corner), zeros(x)
+                result, best, winner = load(x, corner), load(ranks, corner), zeros(x)
                 for place in range(1, len(window)):
                     value = load(x, corner + window[place])
                     if largest:
-                        winner = if_greater(value, result, place, winner)
-                        result = if_greater(value, result, value, result)
+                        rank = load(ranks, corner + window[place])
+                        winner = if_beats(rank, best, place, winner)
+                        result = if_beats(rank, best, value, result)
+                        best = if_beats(rank, best, rank, best)
                     else:
                         result = result + value
                 if largest:

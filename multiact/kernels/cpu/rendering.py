@@ -59,23 +59,24 @@ def run(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]
-def address_of(graph: Graph, itemsize: int) -> int:
-    library, name = _compiled(graph, itemsize)
+def address_of(graph: Graph, itemsize: int, derivatives: bool) -> int:
+    """Without `derivatives`, the function writes only `y`."""
+    library, name = _compiled(graph, itemsize, derivatives)
     return int(library.get_pointer_to_function(name))
 
 
 @cache  # which also keeps the code alive
-def _compiled(graph: Graph, itemsize: int) -> tuple[Any, str]:
-    name = f"activation_{graph.key}_{itemsize}"
+def _compiled(graph: Graph, itemsize: int, derivatives: bool) -> tuple[Any, str]:
+    name = f"activation_{graph.key}_{itemsize}_{derivatives}"
     library = cpu_target.target_context.codegen().create_library(name)
     module = library.create_ir_module(name)
     function = ir.Function(module, _SIGNATURE, name)
-    _emit_loops(graph, function, ir.FloatType() if itemsize == 4 else ir.DoubleType())
+    _emit_loops(graph, function, ir.FloatType() if itemsize == 4 else ir.DoubleType(), derivatives)
     library.add_ir_module(module)
     return library, name
 
 
-def _emit_loops(graph: Graph, function: Any, number: Any) -> None:
+def _emit_loops(graph: Graph, function: Any, number: Any, derivatives: bool) -> None:
     builder, index = ir.IRBuilder(function.append_basic_block()), cgutils.intp_t
     x, y, partials, learnt = (builder.inttoptr(a, number.as_pointer()) for a in function.args[:4])
     first, last, units, length = function.args[4:]
@@ -90,11 +91,11 @@ def _emit_loops(graph: Graph, function: Any, number: Any) -> None:
             targets = [builder.gep(start, [offset]) for start in starts]
             inputs = [Lanes(builder, each) for each in (emit_load(builder, targets[1]), *numbers)]
             results = evaluate(
-                graph.results,
+                graph.results if derivatives else [graph.value],
                 dict(zip(graph.variables, inputs, strict=True)),
                 inputs[0].like,
                 lambda operation, *operands: _EMITTERS[operation](*operands),
             )
-            for target, result in zip(targets, results, strict=True):
+            for target, result in zip(targets, results, strict=False):
                 emit_store(builder, target, result.code)
     builder.ret_void()

@@ -42,7 +42,8 @@ def _split(x: Lanes, exact: bool) -> tuple[Lanes, Lanes]:
 
 def _power_of_two(n: Lanes) -> Lanes:
     mantissa, bias, *_ = _format(n)
-    return (n + (1.5 * 2**mantissa + bias)).with_bits("shl", mantissa)
+    rounder: float = 1.5 * 2**mantissa  # which leaves the sum's whole part in the lowest bits
+    return (n + (rounder + bias)).with_bits("shl", mantissa)
 
 
 def exp(x: Lanes) -> Lanes:
@@ -88,7 +89,9 @@ def log(x: Lanes) -> Lanes:
     n = n.where(is_subnormal, n - mantissa)
     n, m = n.where(m > math.sqrt(2), n + 1), m.where(m > math.sqrt(2), m * 0.5)
     s = (m - 1) / (m + 1)  # log m = 2·atanh s
-    result = n.times_plus(math.log(2), s * (s * s).polynomial([2 / (2 * k + 1) for k in range(terms)]))
+    result = n.times_plus(
+        math.log(2), s * (s * s).polynomial([2 / (2 * k + 1) for k in range(terms)])
+    )
     result = x.where(x < math.inf, result)  # infinity and NaN are their own logarithms
     return result.where(x.compared("==", 0), -math.inf).where(x < 0, math.nan)
 

@@ -152,6 +152,17 @@ def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def if_beats(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """As `if_greater`, but NaN beats every number, as it does in PyTorch's maximum."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        beats = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("!=", a, a))
+        return builder.select(beats, then, otherwise)
+
+    return _lanewise(emit, a, b, then, otherwise)
+
+
+@intrinsic
 def sqrt(_: Any, x: Any) -> Any:
     return _lanewise(lambda builder, x: emit_call(builder, "sqrt", x), x)
 

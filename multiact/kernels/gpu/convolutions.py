@@ -12,7 +12,10 @@ from torch import Tensor
 from multiact.kernels.gpu.launching import even_tile, kernel, lanes_for, launch, pieces
 from multiact.kernels.gpu.sums import sum_rows
 
-TUNE = {"channels": 8, "vectors": 256, "warps": 4, "sums": 96, "part": 512, "threads": 32}
+_MOST_CHANNELS = 8  # that one program works on
+_VECTORS = 128  # of samples, that one program of `_slide` fills
+_BYTES_OF_SUMS = 384  # that a thread of `_weight_gradient` keeps in its registers
+_VECTORS_IN_A_PART, _THREADS = 1024, 32
 
 
 class Window(NamedTuple):
@@ -42,8 +45,8 @@ def _launch_sliding(
     backward: bool,
 ) -> None:
     members, channels, height, width, samples = out.shape
-    lanes, tile = lanes_for(samples), even_tile(channels, TUNE["channels"])
-    blocks = pieces(height * width * samples // lanes, TUNE["vectors"])
+    lanes, tile = lanes_for(samples), even_tile(channels, _MOST_CHANNELS)
+    blocks = pieces(height * width * samples // lanes, _VECTORS)
     launch(
         _slide,
         blocks * pieces(channels, tile),
@@ -52,9 +55,9 @@ def _launch_sliding(
         *(*out.shape[1:4], *source.shape[1:4], *window),
         BACKWARD=backward,
         TILE=tile,
-        VECTORS=TUNE["vectors"],
+        VECTORS=_VECTORS,
         LANES=lanes,
-        warps=TUNE["warps"],
+        warps=4 if backward else 1,
     )
 
 
@@ -142,9 +145,9 @@ def _reached(
 def weight_gradient(dw: Tensor, x: Tensor, sources: Tensor, dy: Tensor, window: Window) -> None:
     members, filters, height, width, samples = dy.shape
     lanes, taps = lanes_for(samples), dw[0, 0].numel()
-    filter_tile = even_tile(filters, TUNE["channels"])
-    tap_tile = even_tile(taps, TUNE["sums"] * 4 // dw.itemsize // filter_tile)
-    parts = pieces(height * width * samples // lanes, TUNE["part"])
+    filter_tile = even_tile(filters, _MOST_CHANNELS)
+    tap_tile = even_tile(taps, _BYTES_OF_SUMS // dw.itemsize // filter_tile)
+    parts = pieces(height * width * samples // lanes, _VECTORS_IN_A_PART)
     partial_sums = dw.new_empty(members, filters, taps, parts)
     launch(
         _weight_gradient,
@@ -154,9 +157,9 @@ def weight_gradient(dw: Tensor, x: Tensor, sources: Tensor, dy: Tensor, window: 
         *(*dy.shape[1:4], *x.shape[1:4], *window),
         FILTER_TILE=filter_tile,
         TAP_TILE=tap_tile,
-        VECTORS=TUNE["threads"],
+        VECTORS=_THREADS,
         LANES=lanes,
-        warps=TUNE["threads"] // 32,
+        warps=1,
     )
     sum_rows(dw, partial_sums)
 

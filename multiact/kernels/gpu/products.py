@@ -1,12 +1,19 @@
 """The matrix product of dense layers, in both directions."""
 
+from typing import NamedTuple
+
 import torch
 import triton.language as tl
 from torch import Tensor
 
 from multiact.kernels.gpu.launching import kernel, lanes_for, launch, pieces
 
-TUNE: dict = {}
+
+class _Tile(NamedTuple):
+    rows: int
+    columns: int
+    terms: int
+    warps: int
 
 
 def multiply(
@@ -23,11 +30,14 @@ def multiply(
     """
     members, height, width = out.shape
     depth = left.shape[2]
+    precision = "tf32x3" if out.dtype == torch.float32 and _has_fast_tf32(out.device) else "ieee"
+    if precision == "ieee" and not rounds and right.stride(2) != 1:
+        right = right.contiguous()  # without tensor cores, a transposed operand triples the time
     left_flipped, right_flipped = left.stride(2) != 1, right.stride(2) != 1
     left_pitch = left.stride(2 if left_flipped else 1)
     right_pitch = right.stride(2 if right_flipped else 1)
     strides = out.stride(0), left.stride(0), right.stride(0), left_pitch, right_pitch
-    rows, columns, terms, warps, precision, stages = TUNE.get("tile") or _tile(height, width, out.dtype, rounds)
+    rows, columns, terms, warps = _tile(height, depth, right_flipped, rounds)
     launch(
         _multiply,
         pieces(height, rows) * pieces(width, columns),
@@ -42,12 +52,27 @@ def multiply(
         TERMS=terms,
         PRECISION=precision,
         warps=warps,
-        num_stages=stages,
     )
 
 
-def _tile(height: int, width: int, dtype: torch.dtype, rounds: bool) -> tuple:
-    return (16 if height <= 16 else 64), (32 if width <= 32 else 64), 16, 4, "ieee", 3
+def _has_fast_tf32(device: torch.device) -> bool:
+    """Whether three TF32 products beat one in float32, as they do on data-centre GPUs.
+
+    Each operand is split into a leading part and a rest, and the sum is as accurate as float32's.
+    """
+    fast = [(8, 0), (9, 0), (10, 0)]
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) in fast
+
+
+def _tile(height: int, depth: int, right_flipped: bool, rounds: bool) -> _Tile:
+    """The fastest of those that were timed on an H100."""
+    if height <= 16:
+        return _Tile(16, 32, 16, warps=1)
+    if height < 256 or depth < 64:
+        return _Tile(32, 32, 16, warps=2)
+    if rounds:
+        return _Tile(128, 128, 32, warps=4)
+    return _Tile(128, 64 if right_flipped else 32, 32, warps=4)
 
 
 @kernel

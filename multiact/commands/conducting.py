@@ -1,0 +1,124 @@
+"""A sweep from beginning to end: read the command, run the runs, and always write the tables."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from threading import Thread
+
+from multiact.commands.console import show, show_log
+from multiact.config.checks import check_arguments
+from multiact.config.launchers import launcher_of
+from multiact.config.other_sweepers import hand_over
+from multiact.config.reading import Command, Request, explaining_hydras_errors, request_from
+from multiact.errors import InputError, RunFailed, StoreError
+from multiact.runner.runner import Runner
+from multiact.runs.record import RESULT, Record
+from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs
+from multiact.spec.run import Run
+from multiact.worker.messages import last_line
+
+Show = Callable[[str], None]
+
+
+def conduct(arguments: Sequence[str], show: Show = show, needs_tables: bool = False) -> Path | None:
+    """Returns the folder of the tables, if the command is one that writes them."""
+    with explaining_hydras_errors():
+        command = Command(arguments)
+        if command.only_asks:
+            _refuse_if(needs_tables, "a flag that only asks Hydra")
+            command.answer()
+            return None
+        composer = command.open()
+        with composer.session.calling_back():
+            if composer.session.master.hydra.sweeper._target_:
+                _refuse_if(needs_tables, "another sweeper")
+                show_log("hydra_plugins")  # where a sweeper names its best trial
+                hand_over(composer)
+                return None
+            request = request_from(composer)
+            _refuse_if(needs_tables and request.expansion.options.dry_run, "dry_run=true")
+            with Runner(request.expansion.options, launcher_of(composer.session)) as runner:
+                return _Sweep(request, runner, command.text, show).conduct()
+
+
+class _Sweep:
+    def __init__(self, request: Request, runner: Runner, command: str, show: Show) -> None:
+        self.request, self.runner, self.show = request, runner, show
+        self.options, sweep = request.expansion.options, request.sweep
+        identified = runner.identify(request.expansion.runs)
+        check_arguments(request.expansion, identified)
+        # The same function under two names is one run in the store, but two rows in the tables.
+        self.jobs, self.runs = [], []
+        seen = set()
+        for run, job in zip(identified, request.expansion.jobs, strict=True):
+            if (run.id, run.experiment.scheme.name) not in seen:
+                seen.add((run.id, run.experiment.scheme.name))
+                self.jobs.append(job)
+                self.runs.append(run)
+        listings = listings_of_runs(self.runs)
+        self.manifest = Manifest(command, listings, self.options.baseline, sweep.tune, sweep.order)
+        self.folder: Path | None = None
+
+    def conduct(self) -> Path | None:
+        if self.options.dry_run:
+            self._list()
+            return None
+        try:
+            records = self.runner.run(self.runs, on_start=self._start)
+        except (KeyboardInterrupt, StoreError):
+            self.runner.pool.close()
+            store = self.runner.terms.store()
+            with suppress(StoreError):
+                self._tabulate(
+                    [r for run in self.runs if (r := store.get(run.id))], with_report=False
+                )
+            raise
+        self.runner.pool.close()
+        self._tabulate(records, with_report=True)
+        self._name_failures(records)
+        return self.folder
+
+    def _start(self) -> None:
+        self.folder = claim_folder(self.options.output_dir, self.request.name, self.manifest)
+        # This process only waits from here on, so it can load what the tables will need.
+        if self.runner.pool.workers:
+            Thread(target=_import_results).start()
+
+    def _tabulate(self, records: Sequence[Record], with_report: bool) -> None:
+        from multiact.results.outputs import publish
+
+        if self.folder:
+            # Another sweep may have taken the name meanwhile.
+            self.folder = claim_folder(self.folder.parent, self.folder.name, self.manifest)
+            publish(self.manifest, records, self.folder, self.show, with_report)
+
+    def _list(self) -> None:
+        states, lines = self.runner.states(self.runs), []
+        for run, job, state in zip(self.runs, self.jobs, states, strict=True):
+            settings = "".join(f" {key}={value}" for key, value in job.items() if "." in key)
+            lines.append(f"{state:6} {run}{settings}")
+        counts = Counter(states)
+        tally = ", ".join(f"{counts[state]} {state}" for state in ("done", "failed", "left"))
+        self.show("\n".join([*lines, f"{len(states)} runs: {tally}"]))
+
+    def _name_failures(self, records: Sequence[Record]) -> None:
+        failed: list[tuple[Run, Record]] = [
+            pair for pair in zip(self.runs, records, strict=True) if pair[1].failed
+        ]
+        if failed:
+            lines = [f"  {run}: {last_line(str(record.result.error))}" for run, record in failed]
+            where = self.options.output_dir / "runs" / "<run id>" / RESULT
+            heading = f"{len(failed):,} of {len(self.runs):,} runs failed (tracebacks in {where}):"
+            raise RunFailed("\n".join([heading, *lines, "The same command tries them again."]))
+
+
+def _refuse_if(needs_tables: bool, cause: str) -> None:
+    if needs_tables:
+        raise InputError(f"with {cause} there are no tables to return: use the `multiact` command")
+
+
+def _import_results() -> None:
+    for module in ("outputs", "report"):
+        import_module(f"multiact.results.{module}")

@@ -1,0 +1,63 @@
+"""A site of a packed network, bound to the CPU kernels and to two buffers."""
+
+import numpy as np
+
+from multiact.engines.network import Network
+from multiact.engines.sites import PackedSite
+from multiact.kernels.cpu import activations
+from multiact.kernels.cpu.layout import Array, aligned_zeros
+from multiact.kernels.cpu.rendering import address_of
+
+
+class Mixture:
+    def __init__(
+        self, network: Network, site: PackedSite, x: Array, y: Array, derivatives: bool
+    ) -> None:
+        """With `derivatives`, a pass in training overwrites `x` with the slope."""
+        self.network, self.site, self.x, self.y = network, site, x, y
+        self.weights, self.gradients = network.weights.numpy(), network.gradients.numpy()
+        self.edges = network.draws.edges[site.index].numpy()
+        members, groups, units, length = x.shape
+        rows = site.rows if derivatives else 0
+        self.partials = aligned_zeros((members, groups, rows, units, length), x.dtype)
+        self.in_evaluation = self._palettes(derivatives=False)
+        self.in_training = self._palettes(derivatives)
+
+    def forward(self) -> None:
+        if self.network.training:
+            self._activate(self.y, self.in_training, self.edges)
+            return
+        self._activate(self.y, self.in_evaluation, self.edges)
+        if self.site.blend is not None:
+            self._blend(self.site.blend.numpy())
+
+    def backward(self, dy: Array) -> None:
+        """Turns `dy` into the gradient of `x` where it lies."""
+        if self.site.rows:
+            activations.learnt_gradients(
+                self.gradients, self.site.offset, dy, self.partials, self.in_training, self.edges
+            )
+        activations.apply_slope(dy, self.x)
+
+    def _activate(self, y: Array, palettes: Array, edges: Array) -> None:
+        start = self.site.offset
+        activations.activate(y, self.x, self.partials, palettes, edges, self.weights, start)
+
+    def _blend(self, shares: Array) -> None:
+        """Evaluate the members that average their draws, one palette entry at a time."""
+        _, entries, units = shares.shape
+        averaging, term = shares.any((1, 2)), np.empty_like(self.y)
+        self.y[averaging] = 0
+        for entry in range(entries):
+            serving_all_units = units * np.outer(averaging, np.arange(entries + 1) > entry)
+            self._activate(term, self.in_evaluation, serving_all_units)
+            activations.add_share(self.y, term, shares[:, entry])
+
+    def _palettes(self, derivatives: bool) -> Array:
+        addresses = {g: address_of(g, self.x.itemsize, derivatives) for g in self.site.graphs}
+        return np.array(
+            [
+                [(addresses[graph], first_row, len(graph.partials)) for graph, first_row in slots]
+                for slots in self.site.slots
+            ]
+        )

@@ -1,0 +1,186 @@
+"""Tying a run's id to the user's data and code, so that editing either makes a new run."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from multiact.data.files import images_under
+from multiact.errors import InputError
+from multiact.identity.code import Code, content_hash
+from multiact.spec import formula
+from multiact.spec.base import digest
+from multiact.spec.grouping import grouped
+from multiact.spec.run import Architecture, Dataset, Experiment
+from multiact.spec.scheme import ACTIVATIONS, Activation, Scheme
+
+if TYPE_CHECKING:
+    from multiact.identity.probing import Findings
+
+Subject = Architecture | Activation
+
+
+class Identified(NamedTuple):
+    experiments: list[Experiment]
+    files: dict[Path, str]  # the hash of each of the user's source files
+
+
+def needs_torch(experiment: Experiment) -> bool:
+    """Whether identifying it runs the user's code, which is then better left to a worker."""
+    return bool(experiment.dataset.target or _subjects(experiment))
+
+
+def identified(experiments: Sequence[Experiment], data_dir: Path) -> Identified:
+    """The experiments with their fingerprints, and without the arguments that they do not take."""
+    findings = _probed([subject for each in experiments for subject in _subjects(each)])
+    files = {file: mark for found in findings.values() for file, mark in found.code.files.items()}
+    return Identified([_identified(each, findings, data_dir) for each in experiments], files)
+
+
+def check_unchanged(dataset: Dataset, files: Mapping[Path, str], data_dir: Path) -> None:
+    """A worker may start long after the launch, and must not store new code under an old id."""
+    if dataset.fingerprint != _of_data(dataset, data_dir):
+        raise InputError("the data has changed since the sweep was launched")
+    for file, mark in files.items():
+        if _hash_at_first_sight(file) != mark:
+            raise InputError(f"{file} has changed since the sweep was launched")
+
+
+@cache
+def _hash_at_first_sight(file: Path) -> str | None:
+    """This process goes on using the code that it imported, whatever happens to the file."""
+    return content_hash(file) if file.exists() else None
+
+
+def _subjects(experiment: Experiment) -> list[Subject]:
+    """The parts that have to be tried to be known."""
+    scheme, architecture = experiment.scheme, experiment.architecture
+    activations = [
+        scheme.activation(e) for e in sorted(scheme.entries) if not formula.is_formula(e)
+    ]
+    subjects: list[Subject] = [each for each in activations if each.is_imported or scheme.args]
+    return [*subjects, architecture] if architecture.target else subjects
+
+
+def _probed(subjects: Sequence[Subject]) -> dict[Subject, "Findings"]:
+    if not subjects:
+        return {}
+    from multiact.identity.probing import path_of, probe
+
+    def module_of(subject: Subject) -> str:
+        return path_of(subject).replace(":", ".").rpartition(".")[0]
+
+    findings: dict[Subject, Findings] = {}
+    for alike in grouped(dict.fromkeys(subjects), module_of):
+        findings |= zip(alike, probe(alike), strict=True)
+    return findings
+
+
+def _identified(
+    experiment: Experiment, findings: Mapping[Subject, "Findings"], data_dir: Path
+) -> Experiment:
+    dataset, architecture = experiment.dataset, experiment.architecture
+    changes: dict[str, dict[str, Any]] = {
+        "dataset": {"fingerprint": _of_data(dataset, data_dir)},
+        "architecture": {
+            "fingerprint": digest(findings[architecture].code.marks)
+            if architecture.target
+            else None
+        },
+        "scheme": _of_scheme(experiment, findings),
+    }
+    parts = {
+        name: getattr(experiment, name).model_copy(update=values)
+        for name, values in changes.items()
+        if any(getattr(getattr(experiment, name), key) != value for key, value in values.items())
+    }
+    return experiment.model_copy(update=parts) if parts else experiment
+
+
+def _of_scheme(experiment: Experiment, findings: Mapping[Subject, "Findings"]) -> dict[str, Any]:
+    scheme, untraced = experiment.scheme, Code()
+    functions: dict[str, str] = {}
+    taken: set[str] = set()
+    free: set[str] = set()
+    for entry in sorted(scheme.entries):
+        if formula.is_formula(entry):
+            free |= formula.names_in(formula.parsed(entry))
+            functions[entry] = digest(_with_values(formula.parsed(entry), scheme))
+        elif found := findings.get(scheme.activation(entry)):
+            taken |= found.keywords
+            is_plain_name = entry in ACTIVATIONS and not found.keywords & scheme.args.keys()
+            if not found.function:
+                untraced.marks |= found.code.marks
+            elif not is_plain_name:
+                functions[entry] = found.function
+    learn = tuple(name for name in scheme.learn if name in free)
+    has_modules = "prelu" in scheme.entries or any(
+        scheme.activation(e).is_imported for e in scheme.entries
+    )
+    if "prelu" in scheme.entries and _trained_prelu_differently(experiment, functions):
+        functions["prelu"] = digest(["prelu", scheme.learn_per])
+    changes = {
+        "args": {name: value for name, value in scheme.args.items() if name in taken | free},
+        "learn": learn,
+        "functions": functions,
+        "fingerprint": digest(untraced.marks) if untraced.marks else None,
+    }
+    return changes if learn or has_modules else changes | {"learn_per": "site", "lr_factor": 1.0}
+
+
+def _trained_prelu_differently(experiment: Experiment, functions: Mapping[str, str]) -> bool:
+    """Whether version 0.1 did, so that its runs must not be reused.
+
+    It decayed the slope, and on the CPU it skipped the update in passes that did not draw PReLU.
+    """
+    if "prelu" in functions:
+        return False
+    is_redrawn = experiment.scheme.rule == "everytime_layerwise"
+    return bool(experiment.training.weight_decay or is_redrawn or functions)
+
+
+def _with_values(term: formula.Term, scheme: Scheme) -> object:
+    """A formula, whatever its spacing and whatever its arguments are called."""
+    learnt: list[str] = []
+
+    def described(term: formula.Term) -> object:
+        if isinstance(term, formula.Call):
+            return [term.function, *map(described, term.arguments)]
+        if isinstance(term, float) or term == "x":
+            return term
+        if term not in scheme.learn:
+            return float(scheme.args[term])
+        if term not in learnt:
+            learnt.append(term)
+        return [learnt.index(term), float(scheme.args[term]), scheme.learn_per]
+
+    return described(term)
+
+
+def _of_data(dataset: Dataset, data_dir: Path) -> str | None:
+    if not (dataset.path or dataset.target):
+        return None
+    return _of_users_data(dataset.model_copy(update={"fingerprint": None}), data_dir)
+
+
+@cache
+def _of_users_data(dataset: Dataset, data_dir: Path) -> str:
+    if dataset.path is None:
+        return _of_samples(dataset, data_dir)
+    path, kind = Path(dataset.path), "file" if dataset.source == "npz" else "folder"
+    if not (path.is_file() if kind == "file" else path.is_dir()):
+        raise InputError(f"dataset.path: {path} is not a {kind}")
+    if kind == "file":
+        return content_hash(path)[:16]
+    return digest({f.relative_to(path).as_posix(): content_hash(f) for f in images_under(path)})
+
+
+def _of_samples(dataset: Dataset, data_dir: Path) -> str:
+    """Only loading a Dataset tells which files it reads, so its samples are what is hashed."""
+    from multiact.data.sources import load_samples
+
+    samples = load_samples(dataset, data_dir)
+    arrays = samples.train_inputs, samples.train_labels, samples.test_inputs, samples.test_labels
+    hashes = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
+    return digest([hashes, [(array.shape, array.dtype.name) for array in arrays], samples.classes])

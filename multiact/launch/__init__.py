@@ -1,1 +1,0 @@
-"""From runs to stored results: planning packs, and training them here or on Slurm."""

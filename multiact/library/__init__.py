@@ -1,0 +1,1 @@
+"""The functions for Python programs that have no other home: `load` and `sweep`."""

@@ -1,0 +1,142 @@
+"""A sweep's folder, and the file in it that records the sweep's command and its runs."""
+
+import csv
+import json
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from multiact.disk.locks import locked
+from multiact.disk.writing import write_whole, writing
+from multiact.errors import InputError
+from multiact.runs.record import Record
+from multiact.runs.store import Store
+from multiact.spec.grouping import grouped
+from multiact.spec.options import STORE_FOLDERS
+from multiact.spec.run import Run, run_id
+
+log = logging.getLogger(__name__)
+MANIFEST, RUNS_TABLE, REPORT, COLLECTED = "sweep.json", "runs.csv", "report.html", "collected"
+_TABLES = (RUNS_TABLE, "summary.csv", "table.csv", "table.md", "table.tex")
+_FIGURE = re.compile(r"[a-z_]+-\d+-[a-z0-9_]*\.pdf")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The runs of one experiment, under the names and paths that the sweep knows it by."""
+
+    id: str
+    settings: dict[str, Any]
+    seeds: list[int]
+
+    @property
+    def run_ids(self) -> list[str]:
+        return [run_id(self.id, seed) for seed in self.seeds]
+
+
+def listings_of_runs(runs: Sequence[Run]) -> list[Listing]:
+    return [
+        Listing(alike[0].experiment.id, alike[0].experiment.settings, [run.seed for run in alike])
+        for alike in grouped(runs, lambda run: (run.experiment.id, run.experiment.scheme.name))
+    ]
+
+
+def listings_of_records(records: Sequence[Record]) -> list[Listing]:
+    return [
+        Listing(alike[0].experiment_id, alike[0].settings, [record.seed for record in alike])
+        for alike in grouped(records, lambda record: record.experiment_id)
+    ]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that it takes, beside the stored runs, to write a sweep's tables."""
+
+    command: str
+    listings: list[Listing]
+    baseline: str | None = None
+    tune: list[str] = field(default_factory=list)
+    order: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def run_ids(self) -> list[str]:
+        return list(dict.fromkeys(each for listing in self.listings for each in listing.run_ids))
+
+    def write(self, folder: Path) -> None:
+        content = vars(self) | {"listings": list(map(vars, self.listings))}
+        write_whole(folder / MANIFEST, json.dumps(content).encode() + b"\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).exists():
+            return cls("", _listings_in_table(folder))
+        try:
+            content = json.loads((folder / MANIFEST).read_bytes())
+            return cls(**content | {"listings": [Listing(**each) for each in content["listings"]]})
+        except (ValueError, TypeError, KeyError):
+            raise InputError(
+                f"{folder / MANIFEST} is damaged: delete it, and repeat the sweep's command"
+            ) from None
+
+
+def is_sweep(folder: Path) -> bool:
+    """Version 0.1 wrote no manifest, so a table of runs counts too, unless it was collected."""
+    is_collected = folder.name == COLLECTED or (folder / "runs").is_dir()
+    return (folder / MANIFEST).is_file() or ((folder / RUNS_TABLE).is_file() and not is_collected)
+
+
+def derived_files(folder: Path) -> list[Path]:
+    """The report, its figures and the tables, which can all be written again from the runs."""
+    figures = [path for path in folder.glob("figures/*.pdf") if _FIGURE.fullmatch(path.name)]
+    paths = [folder / REPORT, *figures, *(folder / name for name in _TABLES)]
+    return [path for path in paths if path.is_file()]
+
+
+def sweeps_in(output_dir: Path) -> Iterator[Path]:
+    folders = sorted(output_dir.glob("[!.]*"))
+    return (each for each in folders if each.name not in STORE_FOLDERS and is_sweep(each))
+
+
+def output_dir_of(folder: Path) -> Path:
+    """Where a sweep's runs are stored. An export carries its own."""
+    return folder if (folder / "runs").is_dir() else folder.resolve().parent
+
+
+def claim_folder(output_dir: Path, name: str | None, manifest: Manifest) -> Path:
+    """A folder with `manifest` in it. The tables of another sweep are moved, never replaced."""
+    with locked(output_dir, [".sweeps"]), writing(output_dir):
+        folder = output_dir / (name or datetime.now().strftime("%Y-%m-%d_%H-%M-%S"))
+        if name is None and folder.exists():
+            folder = _unused_beside(folder)
+        elif is_sweep(folder) and not _goes_on(folder, manifest):
+            aside = folder.rename(_unused_beside(folder))
+            log.info("%s held another sweep, which is now in %s", folder, aside)
+        manifest.write(folder)
+    return folder
+
+
+def _goes_on(folder: Path, manifest: Manifest) -> bool:
+    """Whether `manifest` repeats or extends the sweep in `folder`."""
+    try:
+        earlier = set(Manifest.read(folder).run_ids)
+        return bool(earlier) and earlier <= set(manifest.run_ids)
+    except InputError:
+        return False
+
+
+def _unused_beside(folder: Path) -> Path:
+    candidates = (folder.with_name(f"{folder.name}.{number}") for number in count(1))
+    return next(candidate for candidate in candidates if not candidate.exists())
+
+
+def _listings_in_table(folder: Path) -> list[Listing]:
+    with (folder / RUNS_TABLE).open(encoding="utf-8-sig", errors="replace") as file:
+        ids = [row.get("run_id") or "" for row in csv.DictReader(file)]
+    store = Store(output_dir_of(folder))
+    records = [record for each in ids if each.isalnum() and (record := store.get(each))]
+    return listings_of_records(records)

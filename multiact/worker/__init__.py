@@ -1,0 +1,1 @@
+"""What happens inside a worker process: planning, training and saving."""

@@ -1,0 +1,97 @@
+"""Trying each experiment before anything trains, and measuring what planning needs to know."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from multiact.data.resident import Data
+from multiact.engines.precision import WIDE_CHANNELS
+from multiact.errors import InputError
+from multiact.graphs.nodes import Graph
+from multiact.graphs.tracing import Untraceable
+from multiact.nn.graphing import graph_of
+from multiact.nn.models import build_model, sites_of
+from multiact.nn.randomness import seeded
+from multiact.nn.rules import SiteRule
+from multiact.spec.run import Experiment, Run
+from multiact.spec.scheme import is_import_path
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of one model. Activations and multiplications are per sample, in the forward pass."""
+
+    sites: Sequence[SiteRule]
+    parameters: int
+    activations: int
+    multiplications: int
+    wide_multiplications: int  # in convolutions of many input channels
+    graphs: frozenset[Graph] = frozenset()
+    untraceable: str | None = None  # which activation has no graph, and why
+
+
+def check_data(experiment: Experiment, data: Data) -> None:
+    training = experiment.training
+    if (training.flip or training.crop) and len(data.shape) != 3:
+        raise InputError(f"flip and crop need images, but {experiment.dataset.name} has none")
+    if training.protocol == "ladder" and len(data.validation) < 2:
+        raise InputError(
+            "the ladder needs at least 2 validation samples: raise training.validation"
+        )
+
+
+def profile(run: Run, data: Data) -> Profile:
+    architecture, dataset = run.experiment.architecture, run.experiment.dataset
+    subject = f"{architecture.target or architecture.name} on {dataset.path or dataset.name}"
+    if any(map(is_import_path, run.experiment.scheme.entries)):
+        subject = f"{run.experiment.scheme.name} in {subject}"
+    try:
+        model = build_model(run, data.shape, len(data.classes)).to(data.scale.dtype).eval()
+        with torch.no_grad(), seeded(0), _counting(model) as counts:
+            output = model(data.scaled(data.train.inputs[:2]))
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{subject}: {cause}") from error
+    if not isinstance(output, torch.Tensor) or output.shape[1:] != (len(data.classes),):
+        got = tuple(output.shape[1:]) if isinstance(output, torch.Tensor) else type(output).__name__
+        raise InputError(f"{subject}: the output size is {got}, for {len(data.classes)} classes")
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    if not parameters:
+        raise InputError(f"{subject}: there is no layer with weights to train")
+    rules = [site.rule for site in sites_of(model)]
+    multiplications = counts["all"] or parameters
+    sizes = parameters, counts["activations"], multiplications, counts["wide"]
+    return Profile(rules, *sizes, *_graphs(model))
+
+
+def _graphs(model: nn.Module) -> tuple[frozenset[Graph], str | None]:
+    graphs = set()
+    for site in sites_of(model):
+        for activation in site.activations:
+            try:
+                graphs.add(graph_of(activation, site.shape))
+            except Untraceable as reason:
+                return frozenset(), f"{activation.entry} {reason}"
+    return frozenset(graphs), None
+
+
+@contextmanager
+def _counting(model: nn.Module) -> Iterator[Counter[str]]:
+    counts: Counter[str] = Counter()
+
+    def count(layer: nn.Module, _: object, output: object) -> None:
+        size = output.shape[1:].numel() if isinstance(output, torch.Tensor) else 0
+        counts["activations"] += size
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            counts["all"] += size * layer.weight[0].numel()
+        if isinstance(layer, nn.Conv2d) and layer.in_channels >= WIDE_CHANNELS:
+            counts["wide"] += size * layer.weight[0].numel()
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_hook(count))
+        yield counts

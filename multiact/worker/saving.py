@@ -1,0 +1,79 @@
+"""What training leaves on disk: checkpoints on the way, and a run's files at the end."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from multiact.data.resident import Data
+from multiact.nn.models import sites_of
+from multiact.runs.record import HISTORY, PLANE, PREDICTIONS, WEIGHTS, Result, Site
+from multiact.spec.run import Run
+from multiact.training.fit import Member, Outcome
+from multiact.training.protocols import Standing
+
+
+def checkpoint_of(member: Member) -> bytes:
+    state = vars(member) | {"run": None, "standing": tuple(member.standing)}
+    return _written(torch.save, state | {"history": torch.from_numpy(np.array(member.history))})
+
+
+def member_from(checkpoint: bytes, run: Run) -> Member:
+    state = torch.load(io.BytesIO(checkpoint), weights_only=True)
+    standing, history = Standing(*state["standing"]), state["history"].tolist()
+    return Member(**state | {"run": run, "standing": standing, "history": history})
+
+
+def result_of(outcome: Outcome, model: nn.Module, data: Data, **circumstances: Any) -> Result:
+    """`model` is a run's initial model. That run may be a twin of the one that was trained."""
+    return Result(
+        status="diverged" if outcome.diverged else "done",
+        scores=outcome.scores,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        epochs=len(outcome.member.history),
+        seconds=round(outcome.member.seconds, 3),
+        classes=len(data.classes),
+        sites=[Site(list(s.rule.palette), s.host_sizes, s.rule.redraws) for s in sites_of(model)],
+        **circumstances,
+    )
+
+
+def files_of(outcome: Outcome, data: Data) -> dict[str, bytes]:
+    answers = np.stack([outcome.predictions["test"], data.test.targets.cpu().numpy()])
+    files = {HISTORY: _history(outcome.member, data), PREDICTIONS: _npy(data.task.compact(answers))}
+    if "plane" in outcome.predictions:
+        files[PLANE] = _npy(data.task.compact(outcome.predictions["plane"]))
+    return files
+
+
+def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:
+    assert outcome.member.weights is not None
+    saved = {
+        "weights": model.state_dict() | outcome.member.weights,
+        "classes": data.classes,
+        "input_shape": data.shape,
+        "scale": data.scale.cpu(),
+        "shift": data.shift.cpu(),
+    }
+    return {WEIGHTS: _written(torch.save, saved)}
+
+
+def _history(member: Member, data: Data) -> bytes:
+    norms = [f"gradient_norm_{layer + 1}" for layer in range(len(member.gradient_norms))]
+    lines = [",".join(["epoch", "lr", "loss", data.task.metric.column("validation"), *norms])]
+    for epoch, row in enumerate(member.history, 1):
+        lines.append(",".join(f"{value:.7g}" for value in (epoch, *row)))
+    return "\n".join([*lines, ""]).encode()
+
+
+def _npy(array: Any) -> bytes:
+    return _written(lambda value, file: np.save(file, value), array)
+
+
+def _written(save: Callable[[Any, io.BytesIO], None], value: Any) -> bytes:
+    file = io.BytesIO()
+    save(value, file)
+    return file.getvalue()
