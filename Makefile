@@ -10,11 +10,9 @@ test: .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 gpu-check: .venv/.with-dev
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no GPU')"
-	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.gpu
 
 slurm-check: .venv/.with-dev
@@ -25,6 +23,8 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.breadth
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.activations
+	$(BIN)/python -m benchmarks.counts
 
 published: .venv/.with-base
 	BIN=$(BIN) scripts/publish

@@ -105,8 +105,8 @@ class Check:
                 gap = fmean(abs(peer.accuracies[job] - ours[job]) for job in ours)
                 self.has_failed |= gap > MOST_DISAGREEMENT
                 self.say(
-                    f"{name}, {label}: {len(ours) * per_run:.1f} s a grid, {peer.overhead:.0f} s to "
-                    f"start and compile; accuracies {gap:.2f} from ours ({fmean(ours.values()):.1f})"
+                    f"{name}, {label}: {len(ours) * per_run:.1f} s a grid, {peer.overhead:.0f} s "
+                    f"to start and compile; accuracies differ from ours by {gap:.2f}"
                 )
         for label in peers:
             self.say(

@@ -4,6 +4,7 @@ Given the argument `compile`, it runs under `torch.compile`, with CUDA graphs on
 """
 
 import sys
+import warnings
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ task, report = read_task(sys.argv[1]), Report()
 torch.set_num_threads(task["threads"])
 torch.set_flush_denormal(True)
 torch.backends.cudnn.allow_tf32 = False
+warnings.filterwarnings("ignore", "TensorFloat32")  # every contender computes in float32
 torch.backends.cudnn.benchmark = True
 x, y, test_x, test_y = resident(task)
 jobs, first, seeds = task["jobs"], task["jobs"][0], task["seeds"]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
@@ -13,6 +13,7 @@ from multiact.config.launchers import launcher_of
 from multiact.config.other_sweepers import hand_over
 from multiact.config.reading import Command, Request, explaining_hydras_errors, request_from
 from multiact.errors import InputError, RunFailed, StoreError
+from multiact.runner.pool import Pool
 from multiact.runner.runner import Runner
 from multiact.runs.record import RESULT, Record
 from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs
@@ -24,23 +25,25 @@ Show = Callable[[str], None]
 
 def conduct(arguments: Sequence[str], show: Show = show, needs_tables: bool = False) -> Path | None:
     """Returns the folder of the tables, if the command is one that writes them."""
-    with explaining_hydras_errors():
+    with explaining_hydras_errors(), closing(Pool()) as pool:
         command = Command(arguments)
         if command.only_asks:
             _refuse_if(needs_tables, "a flag that only asks Hydra")
             command.answer()
             return None
+        pool.start(1)  # which imports PyTorch while the configs are read
         composer = command.open()
         with composer.session.calling_back():
             if composer.session.master.hydra.sweeper._target_:
                 _refuse_if(needs_tables, "another sweeper")
+                pool.close()
                 show_log("hydra_plugins")  # where a sweeper names its best trial
                 hand_over(composer)
                 return None
             request = request_from(composer)
             _refuse_if(needs_tables and request.expansion.options.dry_run, "dry_run=true")
-            with Runner(request.expansion.options, launcher_of(composer.session)) as runner:
-                return _Sweep(request, runner, command.text, show).conduct()
+            runner = Runner(request.expansion.options, launcher_of(composer.session), pool)
+            return _Sweep(request, runner, command.text, show).conduct()
 
 
 class _Sweep:
@@ -60,6 +63,7 @@ class _Sweep:
         listings = listings_of_runs(self.runs)
         self.manifest = Manifest(command, listings, self.options.baseline, sweep.tune, sweep.order)
         self.folder: Path | None = None
+        self.importing = Thread(target=_import_results)
 
     def conduct(self) -> Path | None:
         if self.options.dry_run:
@@ -68,25 +72,27 @@ class _Sweep:
         try:
             records = self.runner.run(self.runs, on_start=self._start)
         except (KeyboardInterrupt, StoreError):
-            self.runner.pool.close()
+            self.runner.close()
             store = self.runner.terms.store()
             with suppress(StoreError):
                 self._tabulate(
                     [r for run in self.runs if (r := store.get(run.id))], with_report=False
                 )
             raise
-        self.runner.pool.close()
+        self.runner.close()
         self._tabulate(records, with_report=True)
         self._name_failures(records)
         return self.folder
 
-    def _start(self) -> None:
+    def _start(self, will_train: bool) -> None:
         self.folder = claim_folder(self.options.output_dir, self.request.name, self.manifest)
         # This process only waits from here on, so it can load what the tables will need.
-        if self.runner.pool.workers:
-            Thread(target=_import_results).start()
+        if will_train:
+            self.importing.start()
 
     def _tabulate(self, records: Sequence[Record], with_report: bool) -> None:
+        if self.importing.is_alive():
+            self.importing.join()
         from multiact.results.outputs import publish
 
         if self.folder:

@@ -57,7 +57,7 @@ def hand_over(composer: Composer) -> None:
         sweeper.sweep(arguments)
     finally:
         if TrialLauncher.runner:
-            TrialLauncher.runner.pool.close()
+            TrialLauncher.runner.close()
             TrialLauncher.runner = None
 
 

@@ -63,7 +63,11 @@ class Data:
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     def scaled(self, inputs: Tensor) -> Tensor:
-        ready = inputs.to(self.device, non_blocking=True).to(self.scale.dtype, copy=True)
+        if self.device.type == "cuda":  # where one pass is quicker, though not on the CPU
+            # With no axis, the scale would not raise the type of the inputs to its own.
+            scale = torch.atleast_1d(self.scale)
+            return torch.addcmul(self.shift, inputs.to(self.device, non_blocking=True), scale)
+        ready = inputs.to(self.scale.dtype, copy=True)
         return ready.mul_(self.scale).add_(self.shift)
 
 

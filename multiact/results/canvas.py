@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.backends import backend_pdf, backend_svg  # noqa: F401 (once, and not in each fork)
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.

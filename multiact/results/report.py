@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 
 from multiact.disk.writing import write_whole
 from multiact.results import canvas, figures
+from multiact.results.forking import side_by_side
 from multiact.results.table import Column, Table
 from multiact.spec.grouping import grouped
 
@@ -72,9 +74,7 @@ class _Section(NamedTuple):
 
 def write_report(table: Table, command: str, stamp: str, path: Path) -> None:
     folder = path.with_name("figures")
-    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has fonts of its own
-        sections = [_section(kind, table, folder) for kind in _KINDS if kind.applies(table)]
+    sections = _sections([kind for kind in _KINDS if kind.applies(table)], table, folder)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
@@ -97,16 +97,31 @@ def write_report(table: Table, command: str, stamp: str, path: Path) -> None:
     write_whole(path, page.encode())
 
 
-def _section(kind: _Kind, table: Table, folder: Path) -> _Section:
-    images = []
-    subjects = list(_subjects(kind, table.columns))
-    for number, (title, subject) in enumerate(subjects[:_MOST_PANELS], 1):
-        if figure := kind.draw(subject):
-            slug = re.sub(r"[^a-z0-9]+", "_", title.lower())[:60]
-            name = f"{kind.draw.__name__}-{number}-{slug}.pdf"
-            write_whole(folder / name, canvas.saved(figure, "pdf"))
-            images.append((title, base64.b64encode(canvas.saved(figure, "svg")).decode()))
-    return _Section(kind, images, len(subjects) > _MOST_PANELS)
+def _sections(kinds: Sequence[_Kind], table: Table, folder: Path) -> list[_Section]:
+    subjects = [list(_subjects(kind, table.columns)) for kind in kinds]
+    drawings = [
+        partial(_drawn, kind, subject)
+        for kind, own in zip(kinds, subjects, strict=True)
+        for _, subject in own[:_MOST_PANELS]
+    ]
+    drawn, sections = iter(side_by_side(drawings)), []
+    for kind, own in zip(kinds, subjects, strict=True):
+        images = []
+        for number, (title, _) in enumerate(own[:_MOST_PANELS], 1):
+            if files := next(drawn):
+                slug = re.sub(r"[^a-z0-9]+", "_", title.lower())[:60]
+                write_whole(folder / f"{kind.draw.__name__}-{number}-{slug}.pdf", files["pdf"])
+                images.append((title, base64.b64encode(files["svg"]).decode()))
+        sections.append(_Section(kind, images, len(own) > _MOST_PANELS))
+    return sections
+
+
+def _drawn(kind: _Kind, subject: object) -> dict[str, bytes]:
+    """The figure in each format, or nothing if it has nothing to show."""
+    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has fonts of its own
+        figure = kind.draw(subject)
+        return {form: canvas.saved(figure, form) for form in ("pdf", "svg")} if figure else {}
 
 
 def _subjects(kind: _Kind, columns: Sequence[Column]) -> Iterator[tuple[str, object]]:

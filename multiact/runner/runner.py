@@ -35,8 +35,10 @@ class Launcher(Protocol):
 
 
 class Runner:
-    def __init__(self, options: Options, launcher: Launcher | None = None) -> None:
-        self.terms, self.launcher, self.pool = Terms(options), launcher, Pool()
+    def __init__(
+        self, options: Options, launcher: Launcher | None = None, pool: Pool | None = None
+    ) -> None:
+        self.terms, self.launcher, self.pool = Terms(options), launcher, pool or Pool()
         self.known: dict[Experiment, Experiment] = {}  # those that a worker has identified
         self.rerun_already: set[str] = set()
         self.slot: int | None = None  # its number, if it is one of several on this machine
@@ -45,12 +47,18 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the workers, once they have saved their checkpoints. A later round starts anew."""
         self.pool.close()
 
-    def run(self, runs: Sequence[Run], on_start: Callable[[], None] = lambda: None) -> list[Record]:
+    def run(
+        self, runs: Sequence[Run], on_start: Callable[[bool], None] = lambda _: None
+    ) -> list[Record]:
         """A record for each run, trained unless it is done. Those that fail say so in theirs.
 
-        `on_start` is called once the runs have passed their checks.
+        `on_start` is called once the runs have passed their checks, with whether any will train.
         """
         runs = self.identify(runs)
         distinct, options = list({run.id: run for run in runs}.values()), self.terms.options
@@ -60,8 +68,8 @@ class Runner:
         if to_rerun:
             self.terms = replace(self.terms, rerun=self.terms.store().rerun_of(to_rerun))
 
-        def start() -> None:
-            on_start()
+        def start(will_train: bool) -> None:
+            on_start(will_train)
             if to_rerun and self.terms.rerun:
                 self.terms.store().reruns.begin(self.terms.rerun)
 
@@ -97,17 +105,19 @@ class Runner:
     def train_share(self, runs: Sequence[Run], terms: Terms) -> dict[str, str]:
         """Train a part of another runner's plan. Returns the traceback of each run that failed."""
         self.terms = terms
-        records = self._completed(runs, on_start=lambda: None).values()
+        records = self._completed(runs, on_start=lambda _: None).values()
         return {record.id: str(record.result.error) for record in records if record.failed}
 
-    def _completed(self, runs: Sequence[Run], on_start: Callable[[], None]) -> dict[str, Record]:
+    def _completed(
+        self, runs: Sequence[Run], on_start: Callable[[bool], None]
+    ) -> dict[str, Record]:
         store = self.terms.store()
         records = {r.id: each for r in runs if (each := store.get(r.id)) and store.is_done(each)}
         pending = [run for run in runs if run.id not in records]
         if records:
             log.info("%s of %s runs are already stored", f"{len(records):,}", f"{len(runs):,}")
         plan = self._plan(runs, pending)
-        on_start()
+        on_start(bool(plan.packs))
         for run in (run for run in pending if run.id in plan.failures):
             log.warning("Failed: %s: %s", run, plan.failures[run.id])
             store_failure(self.terms, Twins(run.id, run, (run,)), plan.failures[run.id])

@@ -106,7 +106,10 @@ class Trainer:
         if method.engine == "single":
             return SingleEngine(runs, data)
         engine = PackEngine(runs, data, method, threads)
-        kind = self.pack.kind, method, *engine.network.graphs
+        experiment = runs[0].experiment
+        shapes = data.shape, data.task, engine.batch_size, len(data.train) % engine.batch_size
+        code = method, experiment.precision, engine.optimizer, *engine.network.graphs
+        kind = experiment.architecture, shapes, code
         if method.backend != "numba" and kind not in _trusted:
             self_check.check(engine)
             _trusted.add(kind)
