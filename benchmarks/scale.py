@@ -4,7 +4,8 @@ import tempfile
 
 from benchmarks.contenders import timed
 
-TINY = ("dataset=cross", "training.epochs=1", "scheme=glob([*_*,vanilla,tanh])")
+FIFTEEN_SCHEMES = "scheme=glob([*_double,*_triple,*_half,vanilla,leaky_relu,tanh])"
+TINY = ("dataset=cross", "training.epochs=1", FIFTEEN_SCHEMES)
 
 
 def main():

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from multiact.config.schema import experiment_from
 from multiact.nn.models import build_model, sites_of
 from multiact.results.summary import PUBLISHED
+from multiact.spec.activation import CATALOGUE
 from multiact.spec.shipped import CONF, SWEEPS
 
 
@@ -32,12 +33,14 @@ def test_every_shipped_file_builds(folder):
         assert build_model(run, (3, 32, 32), 10).eval()(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
     for group in ("dataset", "architecture", "scheme", "training"):
         built = {run.experiment.settings[group]["name"] for run in runs}
-        assert built == {path.stem for path in (CONF / group).iterdir()} - {"custom"}
+        files = {path.stem for path in (CONF / group).iterdir()} - {"custom"}
+        assert built == files | (CATALOGUE.keys() if group == "scheme" else set())
 
 
 def test_every_sweep_has_its_size():
     sizes = {path.stem: len(runs_of(f"sweep={path.stem}")) for path in SWEEPS.iterdir()}
     assert sizes == {
+        "activations": 240,
         "demo": 35,
         "paper": 450,
         "paper_tuned": 675,
@@ -79,12 +82,12 @@ def test_fast_composition_gives_what_hydra_gives():
     grid = "dataset=digits,cifar10 scheme=once_triple,tanh training=ladder,default training.lr=1,2"
     expansion = expansion_of(*grid.split())
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        for experiment_id, job in expansion.jobs.items():
+        for run, job in zip(expansion.runs, expansion.jobs, strict=True):
             overrides = [f"{key}={value}" for key, value in job.items()]
             config = compose("config", overrides, return_hydra_config=True)
             values = OmegaConf.to_container(config)
             del values["hydra"]
-            assert experiment_from(values, config.hydra.runtime.choices).id == experiment_id
+            assert experiment_from(values, config.hydra.runtime.choices) == run.experiment
 
 
 def test_published_figures_belong_to_the_commands_beside_them():
@@ -96,9 +99,8 @@ def test_published_figures_belong_to_the_commands_beside_them():
 
 def test_the_id_follows_all_that_changes_a_result_and_nothing_else():
     (base,) = runs_of()
-    assert (
-        base.id == "fff0057e68cabed7"
-    )  # stored runs are found by this: change it only with SEMANTICS
+    # Stored runs are found by this: change it only with SEMANTICS.
+    assert base.id == "fff0057e68cabed7"
     neutral = (
         "+scheme=vanilla.yaml device=cpu engine=single output_dir=x data_dir=y training.lr=0.001"
     )
@@ -166,7 +168,8 @@ def test_a_misspelling_is_named_with_the_valid_choices(multiact, folder, multiru
 )
 def test_what_hydra_would_pass_over_is_an_error(multiact, overrides, said):
     finished = multiact(*overrides.split())
-    assert (finished.status, said in finished.err) == (2, True), finished.err
+    assert finished.status == 2
+    assert said in finished.err
 
 
 def test_overrides_narrow_a_sweep_to_the_grids_that_have_them():
@@ -225,7 +228,7 @@ def test_interpolations_follow_each_job():
 @pytest.mark.parametrize(
     ("file", "text", "said"),
     [
-        ("scheme/relu", "activation: tanh", "rename it"),
+        ("scheme/vanilla", "activation: tanh", "rename it"),
         ("sweep/own", "grid:\n  seed: 010", "line 2"),
         ("sweep/own", "gird: {seed: 1}", "Did you mean 'grid'"),
         ("sweep/own", "grid: {scheme: relu}\nexclude: [{scheme: rleu}]", "'rleu'"),
@@ -240,7 +243,8 @@ def test_interpolations_follow_each_job():
 def test_a_faulty_file_is_named_with_its_fault(multiact, folder, file, text, said):
     write(folder / "mine" / f"{file}.yaml", text)
     finished = multiact("--config-dir", "mine", file.replace("/", "="))
-    assert (finished.status, said in finished.err) == (2, True), finished.err
+    assert finished.status == 2
+    assert said in finished.err
 
 
 def test_help_config_and_completion(multiact, monkeypatch):

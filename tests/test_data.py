@@ -1,7 +1,5 @@
 import gzip
 import hashlib
-import importlib
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 import torch
-from conftest import DATA, TINY, expansion_of, options_for, runs_of, train_here
+from conftest import DATA, TINY, expansion_of, forget_users_files, options_for, runs_of, train_here
 from PIL import Image
 
-from multiact import fingerprints, usercode
 from multiact.data import official
 from multiact.data.batches import augmented
 from multiact.data.resident import data_for
@@ -25,26 +22,14 @@ RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.integers(256, size=(60, 3, 6, 6), dtype=np.uint8), np.arange(60) % 3
 
 
-@pytest.fixture(autouse=True)
-def as_in_a_new_process():
-    def forget():
-        fingerprints._of_data.cache_clear()
-        usercode.code_fingerprint.cache_clear()
-        importlib.invalidate_caches()
-        sys.modules.pop("mine", None)
-
-    forget()
-    return forget
-
-
 def data_of(*overrides):
     return data_for(runs_of(*overrides)[0].experiment, DATA, "cpu")
 
 
 def refusal(*overrides):
     with pytest.raises(InputError) as raised:
-        expansion = expansion_of(*overrides)
-        plan(expansion.runs, {run.id for run in expansion.runs}, expansion.options)
+        runs = runs_of(*overrides)
+        plan(runs, {run.id for run in runs}, expansion_of(*overrides).options)
     return str(raised.value)
 
 
@@ -66,13 +51,13 @@ def test_every_way_of_saving_the_same_data_reads_alike(folder, x, y):
     np.savez("données 1.npz", x_train=x[:45], y_train=y[:45], x_test=x[45:], y_test=y[45:])
     data = data_of(*NPZ, "training.validation=0")
     assert np.array_equal(data.train.inputs, IMAGES[:45])
-    assert data.test.labels.tolist() == LABELS[45:].tolist()
+    assert data.test.targets.tolist() == LABELS[45:].tolist()
 
 
 def test_a_missing_test_split_is_stratified_seeded_and_disjoint(folder):
     np.savez("données 1.npz", x_train=np.arange(100), y_train=np.repeat([0, 1, 2], [70, 20, 10]))
     data = data_of(*NPZ)
-    assert data.test.labels.bincount().tolist() == [14, 4, 2]
+    assert data.test.targets.bincount().tolist() == [14, 4, 2]
     every = torch.cat([split.inputs for split in (data.train, data.validation, data.test)])
     assert sorted(every.ravel().tolist()) == list(range(100))
     assert torch.equal(data_of(*NPZ, "seed=1").test.inputs, data.test.inputs)
@@ -128,7 +113,7 @@ def test_a_folder_as_people_keep_it(folder):
     )
 
 
-def test_a_torch_dataset_trains_and_its_content_is_in_the_id(folder, as_in_a_new_process):
+def test_a_torch_dataset_trains_and_its_content_is_in_the_id(folder):
     source = """
 import torch
 def points(train, count):
@@ -139,26 +124,12 @@ def points(train, count):
     (folder / "offset").write_text("0")
     command = ("dataset=custom", "dataset._target_=mine.points", "dataset.count=50", *TINY)
     (stored,) = train_here(runs_of(*command), options_for(folder))
-    assert (stored.result["status"], stored.config["dataset"]["name"]) == ("done", "points")
-    as_in_a_new_process()
+    assert (stored.result.status, stored.settings["dataset"]["name"]) == ("done", "points")
+    forget_users_files(folder)
     assert runs_of(*command)[0].id == stored.id
     (folder / "offset").write_text("1")
-    as_in_a_new_process()
+    forget_users_files(folder)
     assert runs_of(*command)[0].id != stored.id
-
-
-def test_editing_the_users_code_or_what_it_imports_changes_the_id(folder, as_in_a_new_process):
-    (folder / "parts").mkdir()
-    (folder / "mine.py").write_text("from parts.inner import act")
-    (folder / "parts/inner.py").write_text("from . import deep\nact = deep.f")
-    ids = []
-    for edit in ("f = abs", "f = abs", "f = round"):
-        (folder / "parts/deep.py").write_text(edit)
-        as_in_a_new_process()
-        ids += runs_of("scheme.activation=mine.act")
-    assert ids[0].id == ids[1].id != ids[2].id
-    with pytest.raises(InputError, match="changed since"):
-        fingerprints.check_unchanged(ids[0].experiment)
 
 
 def test_nested_targets_are_built(folder):
@@ -173,7 +144,8 @@ def test_moving_data_keeps_the_id_and_editing_it_does_not(folder):
     for name, labels in [("a", LABELS), ("c", LABELS + 1)]:
         np.savez(name, x_train=IMAGES, y_train=labels)
     (folder / "b.npz").write_bytes((folder / "a.npz").read_bytes())
-    assert len(runs_of("dataset=npz", "dataset.path=a.npz,b.npz,c.npz")) == 2
+    a, b, c = runs_of("dataset=npz", "dataset.path=a.npz,b.npz,c.npz")
+    assert a.id == b.id != c.id
 
 
 def test_models_that_cannot_work_are_refused_before_training(folder):
@@ -190,7 +162,7 @@ def test_models_that_cannot_work_are_refused_before_training(folder):
     assert "need images" in refusal("dataset=cross", "training.flip=true")
     assert "unknown site 'added'" in refusal("scheme.sites.added=tanh")
     assert "cannot import mine.absent" in refusal("scheme.activation=mine.absent")
-    assert "engine=pack is not possible" in refusal("scheme=prelu", "engine=pack")
+    assert "engine=pack is not possible" in refusal("scheme=torch.nn.RReLU", "engine=pack")
 
 
 def test_the_articles_padding_pixels_and_split(folder):
@@ -227,9 +199,8 @@ def mirror():
     def layout(*behaviours):
         urls = [f"http://127.0.0.1:{server.server_port}/{each}/data.gz" for each in behaviours]
         files = {"data": hashlib.md5(content).hexdigest()}
-        return official.Layout(
-            "raw", files, [official.Archive(urls, hashlib.md5(archive).hexdigest())]
-        )
+        archives = [official.Archive(urls, hashlib.md5(archive).hexdigest())]
+        return official.Layout("raw", files, lambda: archives)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -290,4 +261,4 @@ def test_the_real_data_loads_whole(source, shape, count):
 def test_the_default_recipe_learns_mnist(folder):
     needs("mnist")
     (stored,) = train_here(runs_of("dataset=mnist"), options_for(folder))
-    assert stored.result["test_accuracy"] > 97
+    assert stored.score("test") > 97

@@ -7,19 +7,25 @@ import pytest
 import simulated_cuda
 import torch
 from conftest import DATA, runs_of
+from hypothesis import given, settings
+from kernel_oracle import TAME_FORMULA
+from peoples_activations import TRACEABLE
 from torch._subclasses import FakeTensorMode
 
 from multiact.data.resident import data_for
-from multiact.engines.cuda_graph import Replayed
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
+from multiact.spec.methods import CPU_KERNELS, FUSED, OPERATIONS
 from multiact.training.engine import Epoch
 from multiact.training.fit import Fit, Member
+from multiact.worker import devices
 
+EAGER = OPERATIONS._replace(captured=False)
 BACKENDS = [
-    pytest.param(("cpu", True), id="kernels"),
-    pytest.param(("cpu", False), id="autograd"),
-    pytest.param(("cuda:0", False), id="cuda_graph", marks=pytest.mark.gpu),
+    pytest.param(("cpu", CPU_KERNELS), id="kernels"),
+    pytest.param(("cpu", EAGER), id="operations"),
+    pytest.param(("cuda:0", FUSED), id="gpu_kernels", marks=pytest.mark.gpu),
+    pytest.param(("cuda:0", OPERATIONS), id="gpu_operations", marks=pytest.mark.gpu),
 ]
 CONV = (
     "architecture.width=null",
@@ -39,14 +45,18 @@ class Unwatched:
     def wants_checkpoint(self):
         return False
 
-    def epoch_done(self, members):
+    def wants_news(self):
+        return False
+
+    def news(self, members, steps):
         pass
 
 
 def fitted(runs, engine, device="cpu"):
+    devices.set_up(device)
     data = data_for(runs[0].experiment, DATA, device)
-    outcomes = Fit([Member(run) for run in runs], data, engine, Unwatched())
-    return {outcome.member.run.id: outcome for outcome in outcomes}
+    fit = Fit([Member(run) for run in runs], data, engine, Unwatched())
+    return {outcome.member.run.id: outcome for outcomes in fit for outcome in outcomes}
 
 
 @cache
@@ -55,8 +65,8 @@ def oracle(run):
 
 
 def assert_pack_agrees(runs, backend):
-    device, kernels = backend
-    return assert_agrees(runs, partial(PackEngine, kernels=kernels), device)
+    device, method = backend
+    return assert_agrees(runs, partial(PackEngine, method=method), device)
 
 
 def assert_agrees(runs, engine, device="cpu"):
@@ -64,11 +74,12 @@ def assert_agrees(runs, engine, device="cpu"):
     for run in runs:
         ours, theirs = packed[run.id], oracle(run)
         for name, weight in theirs.member.weights.items():
-            if weight.is_floating_point():
+            is_a_constant = ".learnable." in name and name not in ours.member.weights
+            if weight.is_floating_point() and not is_a_constant:
                 found = ours.member.weights[name]
                 torch.testing.assert_close(found, weight, atol=1e-8, rtol=0, msg=f"{run} {name}")
         np.testing.assert_allclose(ours.member.history, theirs.member.history, rtol=1e-6, atol=1e-9)
-        assert ours.accuracies == theirs.accuracies
+        assert ours.scores == pytest.approx(theirs.scores, rel=1e-6)
     return packed
 
 
@@ -83,17 +94,19 @@ def assert_agrees(runs, engine, device="cpu"):
     ids=["sgd", "momentum", "adam"],
 )
 def test_every_scheme_trains_alike_under_both_engines(optimizer, backend):
-    runs = runs_of(*SMALL, *CONV, *optimizer, "scheme=glob([*_*,vanilla],exclude=leaky_relu)")
+    runs = runs_of(*SMALL, *CONV, *optimizer, "scheme=glob([vanilla,*_double,*_triple,*_half])")
     assert len(runs) == 13
     assert_pack_agrees(runs, backend)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
-    "settings",
+    "overrides",
     [
         (*CONV, "scheme=everytime_triple", "scheme.at_eval=sample,mean", "seed=1,2"),
         (*CONV, "scheme=once_triple", "scheme.palette=[abs,selu,abs],[gelu,sine]"),
+        (*CONV, "scheme=everytime_triple,once_triple", "scheme.palette=[prelu,acon_c,relu]"),
+        (*CONV, "scheme=relu,swish", "scheme.lr_factor=3", "architecture.init=matched"),
         ("architecture.width=9", "training.optimizer=adam,adamw", "training.weight_decay=0,0.1"),
         ("architecture.width=9", "training.optimizer=sgd", "training.weight_decay=0.1"),
         ("architecture.width=9", "training.schedule=cosine,one_cycle", "training.epochs=1,3"),
@@ -106,10 +119,40 @@ def test_every_scheme_trains_alike_under_both_engines(optimizer, backend):
         ),
         (*NORMED, "scheme=tanh,once_triple", "training.optimizer=sgd", "seed=1,2"),
     ],
-    ids=["evaluation", "palettes", "adamw", "decay", "schedules", "augmented", "norm_dropout"],
+    ids=[
+        "evaluation",
+        "palettes",
+        "learnt",
+        "matched",
+        "adamw",
+        "decay",
+        "schedules",
+        "augmented",
+        "norm_dropout",
+    ],
 )
-def test_members_may_differ_and_still_train_alike(settings, backend):
-    assert_pack_agrees(runs_of(*SMALL, *settings), backend)
+def test_members_may_differ_and_still_train_alike(overrides, backend):
+    assert_pack_agrees(runs_of(*SMALL, *overrides), backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_activations_as_people_write_them_share_a_pack_and_train_alike(backend):
+    # This one rounds to float32 on the way, which a graph does not.
+    names = [name for name in TRACEABLE if name != "in_float32"]
+    if backend == ("cpu", EAGER):  # which computes every member's activation for all members
+        names = names[::-4]
+    schemes = "scheme=" + ",".join(f"peoples_activations.{name}" for name in names)
+    recipe = ("training.epochs=1", "training.batch_size=400", "training.weight_decay=0.01")
+    assert_pack_agrees(runs_of(*SMALL, *CONV, *recipe, schemes), backend)
+
+
+@settings(max_examples=12)
+@given(TAME_FORMULA)
+def test_random_formulas_train_alike(formula):
+    learnt = ("scheme.args.a=0.5", "scheme.learn=[a]", "scheme.learn_per=site,unit")
+    recipe = ("training.epochs=1", "training.batch_size=400", "training.optimizer=sgd")
+    runs = runs_of(*SMALL, *CONV, *recipe, f"scheme={formula} + a * x", *learnt)
+    assert_pack_agrees(runs, ("cpu", CPU_KERNELS))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -137,9 +180,9 @@ def test_finished_members_leave_the_engine():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_member_that_goes_nan_changes_no_other(backend):
     sound, wild = runs_of(*SMALL, *CONV, "training.optimizer=sgd", "training.lr=0.01,1e200")
-    outcomes = fitted([wild, sound], partial(PackEngine, kernels=backend[1]), backend[0])
+    outcomes = fitted([wild, sound], partial(PackEngine, method=backend[1]), backend[0])
     assert outcomes[wild.id].diverged
-    assert outcomes[wild.id].accuracies["test"] == 10
+    assert outcomes[wild.id].scores["test_accuracy"] == 10
     assert not outcomes[sound.id].diverged
     torch.testing.assert_close(
         outcomes[sound.id].member.weights["0.weight"], oracle(sound).member.weights["0.weight"]
@@ -156,14 +199,14 @@ def test_on_the_cpu_a_run_is_the_same_to_the_bit_in_any_pack():
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_lower_precisions_learn_as_plain_pytorch_does(precision, backend):
     (run,) = runs_of(f"precision={precision}", "architecture.width=300", "scheme=once_triple")
-    ours = fitted([run], partial(PackEngine, kernels=backend[1]), backend[0])[run.id]
-    assert ours.accuracies["test"] == pytest.approx(oracle(run).accuracies["test"], abs=1)
+    ours = fitted([run], partial(PackEngine, method=backend[1]), backend[0])[run.id]
+    assert ours.scores["test_accuracy"] == pytest.approx(oracle(run).scores["test_accuracy"], abs=1)
     assert ours.member.history[-1][1] == pytest.approx(oracle(run).member.history[-1][1], rel=0.02)
 
 
 def test_the_packed_step_needs_no_value_on_the_host():
     runs = runs_of(*SMALL, *NORMED, "scheme=everytime_triple,abs", "seed=0,1")
-    engine = PackEngine(runs, data_for(runs[0].experiment, DATA, "cpu"), kernels=False)
+    engine = PackEngine(runs, data_for(runs[0].experiment, DATA, "cpu"), EAGER)
     engine.begin(Epoch(0, np.full((4, 20), 0.01), np.zeros(4, int)))
     # Fake tensors have shapes but no values: `.item()` or a data-dependent shape would raise.
     with FakeTensorMode(allow_non_fake_inputs=True), simulated_cuda.Recorded() as recorded:
@@ -174,15 +217,10 @@ def test_the_packed_step_needs_no_value_on_the_host():
 
 
 @pytest.mark.parametrize(
-    "settings", [(*NORMED, "training.optimizer=sgd"), CONV], ids=["sgd", "adam"]
+    "overrides", [(*NORMED, "training.optimizer=sgd"), CONV], ids=["sgd", "adam"]
 )
-def test_replayed_graphs_see_new_draws_batches_masks_and_rates(monkeypatch, settings):
-    def engine(runs, data):
-        pack = PackEngine(runs, data, kernels=False)
-        pack.learn, pack.infer = Replayed(pack.learn), Replayed(pack.infer)
-        return pack
-
+def test_replayed_graphs_see_new_draws_batches_masks_and_rates(monkeypatch, overrides):
     simulated_cuda.install(monkeypatch)
     varied = ("scheme=everytime_triple", "scheme.at_eval=sample,mean", "training.epochs=1,2")
-    runs = runs_of(*SMALL, *settings, *varied, "training.schedule=cosine")
-    assert_agrees(runs, engine)
+    runs = runs_of(*SMALL, *overrides, *varied, "training.schedule=cosine")
+    assert_pack_agrees(runs, ("cpu", OPERATIONS))

@@ -14,7 +14,6 @@ from multiact import MultiActivation, convert, load
 from multiact.data.sources import load_samples
 from multiact.errors import InputError
 from multiact.nn.models import sites_of
-from multiact.runs.store import PREDICTIONS
 
 
 @pytest.fixture(autouse=True)
@@ -26,10 +25,10 @@ def test_the_library_loads_neither_hydra_nor_pandas_and_the_collector_no_torch()
     for imports, absent in [
         ("from multiact import *", {"hydra", "omegaconf", "pandas"}),
         (
-            "import multiact.results.cli, multiact.results.outputs, multiact.results.report",
+            "import multiact.commands.collect, multiact.results.outputs, multiact.results.report",
             {"torch"},
         ),
-        ("import multiact.config.application", {"torch"}),
+        ("import multiact.commands.conducting", {"torch"}),
     ]:
         code = f"{imports}; import sys; print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
@@ -190,6 +189,6 @@ def test_a_loaded_model_makes_the_stored_predictions(folder, engine):
     for stored in train_here(runs, options_for(folder, save_weights=True, engine=engine)):
         model = load(stored.folder)
         predicted = model(model.preprocess(images)).argmax(1)
-        assert predicted.tolist() == stored.array(PREDICTIONS)[0].tolist()
+        assert predicted.tolist() == stored.test_answers()[0].tolist()
     with pytest.raises(InputError, match="save_weights=true"):
         load(train_here(runs[:1], options_for(folder / "bare"))[0].folder)

@@ -5,9 +5,10 @@ import pytest
 import torch
 from conftest import options_for, runs_of, train_here
 
-from multiact.runs.store import WEIGHTS
+from multiact.runs.record import WEIGHTS
 from multiact.spec.run import Training
-from multiact.training.protocols import Standing, decide, rates, score
+from multiact.tasks.classification import Classification
+from multiact.training.protocols import Standing, decide, rates
 
 NAN = math.nan
 
@@ -59,11 +60,14 @@ def test_each_rung_has_a_tenth_of_the_rate():
 
 
 def test_scores_worked_by_hand():
-    correct = np.array([1, 1, 1, 1, 1, 0, 1, 0], bool)
+    def score(kind):
+        predictions = np.array([1, 1, 1, 1, 1, 0, 1, 0])
+        return Classification(2).pessimistic_score(kind, predictions, np.ones(8, int))
+
     deviation = math.sqrt(0.75 * 0.25 / 8)
-    assert score("min_halves", correct) == 0.5
-    assert score("bootstrap", correct) == pytest.approx(0.75 - deviation)
-    assert score("min_halves_bootstrap", correct) == pytest.approx(0.5 - deviation)
+    assert score("min_halves") == 0.5
+    assert score("bootstrap") == pytest.approx(0.75 - deviation)
+    assert score("min_halves_bootstrap") == pytest.approx(0.5 - deviation)
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "one_cycle"])
@@ -89,6 +93,6 @@ def test_test_labels_change_no_trained_weight(folder):
         ladder = ("training=ladder", "training.patience=2", "training.lr=0.03")
         runs = runs_of("dataset=npz", f"dataset.path={name}.npz", "architecture.width=6", *ladder)
         trained += train_here(runs, options_for(folder, save_weights=True))
-    assert [run.result["test_accuracy"] > 50 for run in trained] == [True, False]
+    assert [run.score("test") > 50 for run in trained] == [True, False]
     first, second = (torch.load(run.read(WEIGHTS))["weights"] for run in trained)
     torch.testing.assert_close(first, second, atol=0, rtol=0)

@@ -11,42 +11,49 @@ import pytest
 from conftest import runs_of
 from scipy import stats
 
-from multiact.results import cli, statistics
-from multiact.results.cells import Cell
-from multiact.results.outputs import Request, publish
+from multiact.commands import collect
+from multiact.results import statistics
+from multiact.results.cells import Cell, Order
+from multiact.results.outputs import publish
 from multiact.results.summary import summarise
-from multiact.runs.store import HISTORY, PREDICTIONS, Store, StoredRun
+from multiact.runs import store
+from multiact.runs.record import HISTORY, PREDICTIONS, Record, Result, Site
+from multiact.runs.store import Store
+from multiact.runs.sweeps import Manifest, listings_of_records, listings_of_runs
 from multiact.spec.run import Experiment, Run
+from multiact.tasks.classification import Classification
 
 
-def put(folder, run, accuracy, predictions=(0,) * 10_000, **changes):
+def put(folder, run, accuracy, predictions=(0,) * 10_000, validation=None, **changes):
     """A made-up run, whose test labels are all 0."""
     file = io.BytesIO()
     np.save(file, np.array([predictions, [0] * len(predictions)], np.int8))
+    validation = accuracy if validation is None else validation
     result = {
         "status": "done",
-        "test_accuracy": accuracy,
-        "validation_accuracy": accuracy,
+        "scores": {"test_accuracy": accuracy, "validation_accuracy": validation},
         "network": run.id,
         "classes": 10,
         "parameters": 5,
         "device": "cpu",
-        "versions": {},
-        "sites": [{"palette": ["relu"], "sizes": [3], "redraws": False}],
+        "sites": [Site(["relu"], [3], redraws=False)],
     }
     history = b"epoch,lr,loss,validation_accuracy\n1,1,1,1\n"
-    Store(folder).put(run, result | changes, {PREDICTIONS: file.getvalue(), HISTORY: history})
-    return Store(folder).get(run)
+    files = {PREDICTIONS: file.getvalue(), HISTORY: history}
+    Store(folder).put(run, Result(**result | changes), files)
+    return Store(folder).get(run.id)
 
 
-def tables(folder, stored, **request):
-    publish(Request(stored, **{"report": False} | request), folder)
+def tables(folder, stored, runs=None, report=False, command="", **question):
+    """`runs` are those of the sweep, if some are not stored."""
+    listings = listings_of_runs(runs) if runs else listings_of_records(stored)
+    publish(Manifest(command, listings, **question), stored, folder, with_report=report)
     return pd.read_csv(folder / "summary.csv")
 
 
 def test_interval_and_p_value_worked_by_hand():
     # Differences 1, 2, 3: the standard error is 1/√3, and t with 2 degrees has a closed form.
-    found = statistics.paired({0: 11, 1: 22, 2: 33, 9: 0}, {2: 30, 1: 20, 0: 10}, 10_000)
+    found = statistics.paired({0: 11, 1: 22, 2: 33, 9: 0}, {2: 30, 1: 20, 0: 10}, step=0.01)
     margin, t = 4.302653 / math.sqrt(3), 2 * math.sqrt(3)
     assert found == pytest.approx((2, 1, 2 - margin, 2 + margin, 1 - t / math.sqrt(2 + t * t)))
     assert found.p == pytest.approx(stats.ttest_rel([11, 22, 33], [10, 20, 30]).pvalue)
@@ -57,17 +64,18 @@ def test_holm_worked_by_hand():
 
 
 def test_two_differences_that_are_equal_by_luck_prove_nothing():
-    assert statistics.paired({0: 91, 1: 93}, {0: 90, 1: 92}, test_samples=100).p > 0.05
+    assert statistics.paired({0: 91, 1: 93}, {0: 90, 1: 92}, step=1).p > 0.05
 
 
 def test_a_tied_vote_goes_to_the_lowest_class():
     ballots = np.array([[2, 1, -1], [1, 1, -1], [2, 0, 2], [1, 2, -1]])
-    assert statistics.majority(ballots, classes=3).tolist() == [1, 1, 2]
+    assert Classification(3).vote(ballots, samples=3).tolist() == [1, 1, 2]
 
 
 def test_with_no_true_difference_about_5_percent_of_sweeps_name_a_winner(monkeypatch):
-    monkeypatch.setattr(StoredRun, "array", lambda *_: np.zeros((2, 1000), int))
-    monkeypatch.setattr(statistics, "majority", lambda *_: 0)
+    monkeypatch.setattr(Record, "test_answers", lambda _: np.zeros((2, 1000), int))
+    monkeypatch.setattr(Classification, "vote", lambda *_: 0)
+    order = Order({})
     random, sweeps = np.random.default_rng(0), 600
 
     def names_a_winner(gain):
@@ -76,10 +84,10 @@ def test_with_no_true_difference_about_5_percent_of_sweeps_name_a_winner(monkeyp
             accuracies = 80 + shared + random.normal(size=5) + gain * (scheme == 7)
             cells.append(Cell(str(scheme), {"scheme": str(scheme), "scheme.rule": "once"}))
             for seed, accuracy in enumerate(accuracies):
-                result = {"status": "done", "test_accuracy": accuracy, "network": scheme}
-                result |= {"validation_accuracy": None, "classes": 2}
-                cells[-1].runs.append(StoredRun(Path(), {"seed": seed}, result))
-        return any(row.verdict in ("better", "worse") for row in summarise(cells, None, []).rows)
+                result = Result("done", scores={"test_accuracy": accuracy}, network=scheme)
+                cells[-1].runs.append(Record("", "", seed, {}, result, Path()))
+        rows = summarise(cells, None, [], order).rows
+        return any(row.verdict in ("better", "worse") for row in rows)
 
     assert 0.01 < sum(names_a_winner(0) for _ in range(sweeps)) / sweeps < 0.06
     assert sum(names_a_winner(8) for _ in range(50)) > 45
@@ -129,7 +137,7 @@ def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(folder):
     assert list(pd.read_csv("runs.csv").columns) == [
         *("run_id", "status", "dataset", "architecture", "scheme", "seed", "training.lr"),
         *("parameters", "epochs", "train_accuracy", "validation_accuracy", "test_accuracy"),
-        *("seconds", "device"),
+        *("seconds", "device", "engine", "train_loss", "validation_loss", "test_loss"),
     ]
 
 
@@ -151,7 +159,7 @@ def test_tuning_chooses_on_validation_and_flags_the_edge(folder):
     stored = []
     for run in runs_of("scheme=relu,abs", "training.lr=1,2,3"):
         lr, scheme = run.experiment.training.lr, run.experiment.scheme.name
-        stored.append(put(folder, run, 100 - lr, validation_accuracy=float(lr == best[scheme])))
+        stored.append(put(folder, run, 100 - lr, validation=float(lr == best[scheme])))
     chosen = tables(folder, stored, tune=["training.lr"]).query("selected")
     assert chosen[["training.lr", "at_edge"]].values.tolist() == [[2, False], [3, True]]
     assert pd.read_csv("table.csv").digits.tolist() == [98, 97]
@@ -170,7 +178,7 @@ def test_missing_failed_and_diverged_runs_show_in_every_format(folder, capsys):
     runs = runs_of("seed=range(4)")
     states = [(90, "done"), (10, "diverged"), (None, "failed")]
     stored = [put(folder, r, a, status=s) for r, (a, s) in zip(runs, states, strict=False)]
-    row = tables(folder, stored, missing=runs[3:], report=True).iloc[0]
+    row = tables(folder, stored, runs, report=True).iloc[0]
     assert row[["n", "diverged", "failed", "missing", "mean"]].tolist() == [2, 1, 1, 1, 50]
     files = ("table.csv", "table.md", "table.tex", "report.html")
     for text in [capsys.readouterr().out, *((folder / name).read_text() for name in files)]:
@@ -220,15 +228,17 @@ def test_stores_merge_and_a_run_found_twice_counts_once(multiact, folder):
     (last.folder / "result.json").write_text(
         (last.folder / "result.json").read_text().replace("60,", "99,")
     )
-    finished = multiact("a", "b", "--out", "tables", main=cli.main)
+    finished = multiact("a", "b", "--out", "tables", main=collect.main)
     assert "result.json is damaged" in finished.err
     assert pd.read_csv("tables/summary.csv")[["n", "failed", "mean"]].values.tolist() == [
         [3, 0, 60]
     ]
-    assert multiact("nowhere", main=cli.main).status == 2
+    assert multiact("nowhere", main=collect.main).status == 2
 
 
-def test_a_store_of_a_later_format_is_left_alone(multiact, folder):
-    Store(folder / "outputs").put(runs_of()[0], {"format": 2}, {})
+def test_a_store_of_a_later_format_is_left_alone(multiact, folder, monkeypatch):
+    monkeypatch.setattr(store, "FORMAT", 2)
+    Store(folder / "outputs").put(runs_of()[0], Result("done"), {})
     finished = multiact()
-    assert (finished.status, "upgrade multiact" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "upgrade multiact" in finished.err

@@ -17,7 +17,7 @@ def queue():
 
 
 def checkpoints(folder):
-    return list(folder.glob("outputs/checkpoints/*.pack"))
+    return list(folder.glob("outputs/checkpoints/[0-9]*/*.pack.0"))
 
 
 @pytest.mark.parametrize("how", ["time_limit", "preemption"])
@@ -49,4 +49,5 @@ def test_ctrl_c_cancels_the_array(folder):
 def test_a_job_that_slurm_refuses_is_a_clear_error(folder):
     process = start(*SWEEP, *SLURM, "hydra.launcher.partition=absent")
     _, err = process.communicate(timeout=60)
-    assert (process.returncode, "invalid partition" in err.lower()) == (2, True), err
+    assert process.returncode == 2
+    assert "invalid partition" in err.lower()

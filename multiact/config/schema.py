@@ -1,6 +1,7 @@
 """The schema as Hydra sees it: a node of defaults, and the way from a composed config to a run."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from hydra.core.config_store import ConfigStore
 from pydantic_core import PydanticUndefined
 
 from multiact.errors import unknown
+from multiact.spec.activation import CATALOGUE
 from multiact.spec.base import Spec, Whole
 from multiact.spec.options import Options, Sweep
 from multiact.spec.run import Architecture, Dataset, Experiment, Training
@@ -26,10 +28,13 @@ class _Seed(Spec):
     seed: Whole
 
 
+@cache
 def register_schema() -> None:
     schema = {name: _defaults(part) for name, part in (PARTS | {"sweep": Sweep}).items()}
     schema["scheme"]["activation"] = None
     ConfigStore.instance().store("schema", schema)
+    for name in CATALOGUE:  # a file of the user's by the same name comes first
+        ConfigStore.instance().store(name, {"activation": name}, group="scheme")
 
 
 def _defaults(part: type[Spec]) -> dict[str, Any]:

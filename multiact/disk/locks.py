@@ -1,12 +1,13 @@
 """Locks that die with their process."""
 
+import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from uuid import uuid4
 
-from filelock import FileLock, SoftFileLock, Timeout
+from filelock import FileLock, Timeout
 
 from multiact.disk.writing import writing
 from multiact.errors import StoreError
@@ -29,14 +30,13 @@ def locked(folder: Path, names: Iterable[str], wait: bool = True) -> Iterator[bo
 @cache
 def _check_locking_works(folder: Path) -> None:
     """Without it, filelock waits for ever, or takes a lock that outlives a crash."""
-    path = folder / f".{uuid4().hex}.lock"
-    try:
-        with FileLock(path, blocking=False) as lock:
-            works = not isinstance(lock, SoftFileLock)
-    except (OSError, NotImplementedError):
-        path.touch()  # if this fails too, then the folder is the trouble, and the error says so
-        works = False
-    finally:
-        path.unlink(missing_ok=True)
-    if not works:
-        raise StoreError(f"the file system of {folder} cannot lock files: choose another folder")
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            message = f"the file system of {folder} cannot lock files: choose another folder"
+            raise StoreError(message) from None

@@ -30,7 +30,7 @@ def check_against(
     kinks = _constants(graph)[: wide.numel() // 2]
     wide.view(-1)[: len(kinks)] = kinks
     for x in (wide, 2 * normal(samples + 1, *shape)):
-        learnt = _learnt_numbers(graph, parameters, shape)
+        learnt = learnt_numbers(graph, parameters, shape)
         value, slope, *partials = computed(graph, graph.results, x, *learnt)
         with torch.no_grad():
             _compare(value, original(x.clone()))
@@ -42,7 +42,7 @@ def check_against(
         _compare(slope * weights, gradients[0])
         if x is not wide:  # a sum over huge and tiny terms would show only the huge
             by_name = dict(zip(parameters, gradients[1:], strict=True))
-            expected = _learnt_numbers(graph, by_name, shape)
+            expected = learnt_numbers(graph, by_name, shape)
             for partial, theirs in zip(partials, expected, strict=True):
                 _compare((partial * weights).sum_to_size(theirs.shape), theirs)
         for parameter in parameters.values():  # the graph must hold wherever training leads
@@ -70,7 +70,7 @@ def _constants(graph: Graph) -> Tensor:
     return torch.tensor([*moderate, *(-number for number in moderate)], dtype=torch.float64)
 
 
-def _learnt_numbers(
+def learnt_numbers(
     graph: Graph, parameters: dict[str, Tensor], shape: tuple[int, ...]
 ) -> list[Tensor]:
     """The graph's `p0`, `p1`, ... from the parameters of a whole site, as [units or 1, 1, ...]."""

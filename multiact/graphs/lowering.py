@@ -85,7 +85,7 @@ def _power(base: Node, exponent: Node) -> Node:
     if power < 0 and (2 * power).is_integer():
         return 1 / _power(base, as_node(-power))
     if power == 0.5:
-        return Node("sqrt", base)
+        return Node("sqrt", Node("add", base, 0))  # adding turns −0 into 0, as pow does
     if (2 * power).is_integer():
         return base * _power(base, as_node(power - 1))
     return Node("pow", base, exponent)

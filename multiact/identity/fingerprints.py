@@ -10,10 +10,10 @@ from multiact.data.files import images_under
 from multiact.errors import InputError
 from multiact.identity.code import Code, content_hash
 from multiact.spec import formula
+from multiact.spec.activation import Activation
 from multiact.spec.base import digest
 from multiact.spec.grouping import grouped
 from multiact.spec.run import Architecture, Dataset, Experiment
-from multiact.spec.scheme import ACTIVATIONS, Activation, Scheme
 
 if TYPE_CHECKING:
     from multiact.identity.probing import Findings
@@ -56,9 +56,7 @@ def _hash_at_first_sight(file: Path) -> str | None:
 def _subjects(experiment: Experiment) -> list[Subject]:
     """The parts that have to be tried to be known."""
     scheme, architecture = experiment.scheme, experiment.architecture
-    activations = [
-        scheme.activation(e) for e in sorted(scheme.entries) if not formula.is_formula(e)
-    ]
+    activations = [each for each in scheme.activations if not each.is_formula]
     subjects: list[Subject] = [each for each in activations if each.is_imported or scheme.args]
     return [*subjects, architecture] if architecture.target else subjects
 
@@ -103,30 +101,28 @@ def _of_scheme(experiment: Experiment, findings: Mapping[Subject, "Findings"]) -
     functions: dict[str, str] = {}
     taken: set[str] = set()
     free: set[str] = set()
-    for entry in sorted(scheme.entries):
-        if formula.is_formula(entry):
-            free |= formula.names_in(formula.parsed(entry))
-            functions[entry] = digest(_with_values(formula.parsed(entry), scheme))
-        elif found := findings.get(scheme.activation(entry)):
+    for activation in scheme.activations:
+        if activation.is_formula:
+            free.update(activation.free_names)
+            functions[activation.entry] = digest(_with_values(activation))
+        elif found := findings.get(activation):
             taken |= found.keywords
-            is_plain_name = entry in ACTIVATIONS and not found.keywords & scheme.args.keys()
+            is_plain_name = not (activation.is_imported or found.keywords & scheme.args.keys())
             if not found.function:
                 untraced.marks |= found.code.marks
             elif not is_plain_name:
-                functions[entry] = found.function
-    learn = tuple(name for name in scheme.learn if name in free)
-    has_modules = "prelu" in scheme.entries or any(
-        scheme.activation(e).is_imported for e in scheme.entries
-    )
+                functions[activation.entry] = found.function
+
     if "prelu" in scheme.entries and _trained_prelu_differently(experiment, functions):
         functions["prelu"] = digest(["prelu", scheme.learn_per])
     changes = {
         "args": {name: value for name, value in scheme.args.items() if name in taken | free},
-        "learn": learn,
+        "learn": tuple(name for name in scheme.learn if name in free),
         "functions": functions,
         "fingerprint": digest(untraced.marks) if untraced.marks else None,
     }
-    return changes if learn or has_modules else changes | {"learn_per": "site", "lr_factor": 1.0}
+    may_learn = any(activation.may_learn for activation in scheme.activations)
+    return changes if may_learn else changes | {"learn_per": "site", "lr_factor": 1.0}
 
 
 def _trained_prelu_differently(experiment: Experiment, functions: Mapping[str, str]) -> bool:
@@ -140,7 +136,7 @@ def _trained_prelu_differently(experiment: Experiment, functions: Mapping[str, s
     return bool(experiment.training.weight_decay or is_redrawn or functions)
 
 
-def _with_values(term: formula.Term, scheme: Scheme) -> object:
+def _with_values(activation: Activation) -> object:
     """A formula, whatever its spacing and whatever its arguments are called."""
     learnt: list[str] = []
 
@@ -149,13 +145,13 @@ def _with_values(term: formula.Term, scheme: Scheme) -> object:
             return [term.function, *map(described, term.arguments)]
         if isinstance(term, float) or term == "x":
             return term
-        if term not in scheme.learn:
-            return float(scheme.args[term])
+        if term not in activation.learn:
+            return float(activation.args[term])
         if term not in learnt:
             learnt.append(term)
-        return [learnt.index(term), float(scheme.args[term]), scheme.learn_per]
+        return [learnt.index(term), float(activation.args[term]), activation.per_unit]
 
-    return described(term)
+    return described(formula.parsed(activation.definition))
 
 
 def _of_data(dataset: Dataset, data_dir: Path) -> str | None:

@@ -24,10 +24,10 @@ from multiact.nn.functions import built, keywords_of
 from multiact.nn.graphing import graph_of
 from multiact.nn.models import from_target
 from multiact.nn.randomness import seeded
+from multiact.spec.activation import Activation
 from multiact.spec.base import digest
 from multiact.spec.importing import imported, nested_targets
 from multiact.spec.run import Architecture
-from multiact.spec.scheme import ACTIVATIONS, Activation
 from multiact.spec.shipped import PACKAGE
 
 _PROBED_SHAPES = (3,), (3, 2, 2)  # of a sample at a site
@@ -59,7 +59,7 @@ def probe(subjects: Sequence[Architecture | Activation]) -> list[Findings]:
 
 def path_of(subject: Architecture | Activation) -> str:
     if isinstance(subject, Activation):
-        return ACTIVATIONS.get(subject.entry, subject.entry)
+        return subject.definition
     return str(subject.target)
 
 

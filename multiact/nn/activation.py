@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import torch
 from torch import Tensor, nn
 
 from multiact.errors import InputError
+from multiact.nn.arguments import Entry, SchemeSettings, scheme_from
 from multiact.nn.functions import Function, built
 from multiact.nn.mixing import by_blocks, by_shares
 from multiact.nn.randomness import seeded
 from multiact.nn.rules import SiteRule
-from multiact.spec.scheme import AtEval, Scheme
+from multiact.spec.scheme import Scheme
 from multiact.spec.streams import stream_key
 
 # Passes in evaluation are numbered from here, far from those of training.
@@ -25,18 +26,11 @@ def site_key(seed: int, index: int) -> int:
     return stream_key(seed, "scheme", index)
 
 
-def scheme_from(
-    scheme: str | Scheme, palette: Sequence[str] | None, at_eval: AtEval | None
-) -> Scheme:
-    given = {"palette": palette, "at_eval": at_eval}
-    changes = {key: value for key, value in given.items() if value is not None}
-    if isinstance(scheme, str):
-        return Scheme.named(scheme, **changes)
-    return Scheme.parse(scheme.model_dump() | changes) if changes else scheme
-
-
 class MultiActivation(nn.Module):
     """Applies a scheme to `units` neurons or channels.
+
+        MultiActivation("once_triple", 128, palette=["relu", torch.sin, nn.PReLU])
+        MultiActivation("x * sigmoid(b * x)", 128, args={"b": 1}, learn=["b"])
 
     `site` is this layer's position among the model's sites, which the alternating rule needs.
     `dim` is the axis of the units; by default it is axis 1 or the last, whichever has that size.
@@ -53,20 +47,19 @@ class MultiActivation(nn.Module):
 
     def __init__(
         self,
-        scheme: str | Scheme,
+        scheme: Entry | Scheme,
         units: int,
         *,
-        palette: Sequence[str] | None = None,
-        at_eval: AtEval | None = None,
         site: int = 0,
         dim: int | None = None,
         seed: int | None = None,
         positions: Sequence[int] = (),
+        **settings: Unpack[SchemeSettings],
     ) -> None:
         super().__init__()
         if units < 1:
             raise InputError(f"units should be at least 1, not {units}")
-        scheme = scheme_from(scheme, palette, at_eval)
+        scheme = scheme_from(scheme, **settings)
         self.rule = SiteRule.of(scheme, units, site)
         self.dim = dim
         self.averages = self.rule.redraws and scheme.at_eval == "mean"
@@ -101,6 +94,12 @@ class MultiActivation(nn.Module):
     def train(self, mode: bool = True) -> Self:
         self.evaluation_passes.fill_(FIRST_EVALUATION_PASS)  # every evaluation draws alike
         return super().train(mode)
+
+    @property
+    def mean_sizes(self) -> list[float]:
+        """How many units each palette entry serves, on average over the passes."""
+        count = len(self.functions)
+        return [self.rule.units / count] * count if self.rule.redraws else [*self.host_sizes]
 
     def extra_repr(self) -> str:
         return f"{self.rule.rule}, palette={list(self.rule.palette)}, units={self.rule.units}"

@@ -2,34 +2,34 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from multiact.errors import InputError, unknown
-from multiact.nn.activation import MultiActivation, scheme_from
+from multiact.nn.activation import MultiActivation
+from multiact.nn.arguments import Entry, SchemeSettings, scheme_from
 from multiact.nn.finding_sites import Operation, activation_called, is_in_place, trace
 from multiact.spec.grouping import grouped
-from multiact.spec.scheme import AtEval, Scheme
+from multiact.spec.scheme import Scheme
 
 
 def convert(
     model: nn.Module,
-    scheme: str | Scheme,
+    scheme: Entry | Scheme,
     *,
     example_input: Tensor | tuple[Any, ...],
-    palette: Sequence[str] | None = None,
-    at_eval: AtEval | None = None,
     seed: int | None = None,
+    **settings: Unpack[SchemeSettings],
 ) -> nn.Module:
     """A copy of `model` with `scheme` at every hidden activation that `example_input` passes.
 
     Gates and output non-linearities stay. Activation modules are replaced where they stand. A model
     that calls functions such as `F.relu` comes back inside a wrapper, as its `.model`.
     """
-    scheme, model = scheme_from(scheme, palette, at_eval), copy.deepcopy(model)
+    scheme, model = scheme_from(scheme, **settings), copy.deepcopy(model)
     if any(isinstance(module, MultiActivation) for module in model.modules()):
         raise InputError("this model has MultiActivation sites already: convert the original")
     inputs = example_input if isinstance(example_input, tuple) else (example_input,)

@@ -1,18 +1,28 @@
 """A formula as a module."""
 
 import operator
+import pkgutil
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from multiact.spec import formula
+from multiact.spec.activation import Activation
 from multiact.spec.formula import FUNCTIONS, Term
-from multiact.spec.importing import imported
-from multiact.spec.scheme import Activation
 
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: pkgutil.resolve_name(function.path) for name, function in FUNCTIONS.items()},
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "**": operator.pow,
+}
 
 
 class Formula(nn.Module):
@@ -20,8 +30,8 @@ class Formula(nn.Module):
 
     def __init__(self, activation: Activation, units: int) -> None:
         super().__init__()
-        self.text, self.term = activation.entry, formula.parsed(activation.entry)
-        free = sorted(formula.names_in(self.term) - {"x"})
+        self.text, self.term = activation.definition, formula.parsed(activation.definition)
+        free = activation.free_names
         self.numbers = {name: float(activation.args[name]) for name in free}
         self.learnt_names = [name for name in free if name in activation.learn]
         # Kept by position, so that neither a rename nor a name such as `training` matters.
@@ -50,13 +60,7 @@ def _value(term: Term, values: dict[str, Tensor | float], x: Tensor) -> Tensor |
     options = [float(argument) for argument in arguments[count:]]
     if term.function == "where":
         operands[0] = operands[0] != 0
-    return _function(term.function)(*operands, *options).to(x.dtype)
-
-
-def _function(name: str) -> Callable[..., Tensor]:
-    symbols = _ARITHMETIC | _COMPARISONS | {"**": operator.pow}
-    function: Callable[..., Tensor] = symbols.get(name) or imported(FUNCTIONS[name].path)
-    return function
+    return _FUNCTIONS[term.function](*operands, *options).to(x.dtype)
 
 
 def _as_tensor(value: Tensor | float, x: Tensor) -> Tensor:

@@ -4,16 +4,15 @@ import copy
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from multiact.errors import InputError
 from multiact.nn.formula import Formula
-from multiact.spec.formula import is_formula
+from multiact.spec.activation import Activation
 from multiact.spec.importing import imported
-from multiact.spec.scheme import ACTIVATIONS, Activation
 
 Function = Callable[[Tensor], Tensor]
 _UNIT_COUNTS = ("num_features", "num_parameters")
@@ -26,42 +25,50 @@ class Built(NamedTuple):
 
 def built(activation: Activation, shape: tuple[int, ...]) -> Built:
     """A function, or a module that nobody else has, for samples of `shape`, units first."""
-    if is_formula(activation.entry):
+    if activation.is_formula:
         module = Formula(activation, shape[0] if activation.per_unit else 1)
         return Built(module, activation.per_unit and bool(module.learnt_names))
-    found = imported(ACTIVATIONS.get(activation.entry, activation.entry))
-    if isinstance(found, type) and issubclass(found, torch.autograd.Function):
-        return Built(found.apply)
-    if not callable(found):
-        raise InputError(
-            f"{activation.entry} is neither a function nor a module, so it is no activation"
-        )
-    taken = keywords_of(found)
+
+    original = found(activation)
+    if isinstance(original, type) and issubclass(original, torch.autograd.Function):
+        return Built(original.apply)
+    if isinstance(original, nn.Module):
+        return _with_late_parameters(Built(copy.deepcopy(original)), shape)
+    taken = keywords_of(original)
     keywords = {name: value for name, value in activation.args.items() if name in taken}
-    if isinstance(found, nn.Module):
-        return _with_late_parameters(Built(copy.deepcopy(found)), shape)
-    if not isinstance(found, type):
-        return Built(partial(found, **keywords) if keywords else found)
+    if not isinstance(original, type):
+        return Built(partial(original, **keywords) if keywords else original)
+
     sizes = {
         name: shape[0]
         for name in _UNIT_COUNTS
         if name in taken and (activation.per_unit or taken[name] is inspect.Parameter.empty)
     }
-    made = Built(found(**sizes | keywords), bool(sizes))
-    return made if activation.entry in ACTIVATIONS else _with_late_parameters(made, shape)
+    made = Built(original(**sizes | keywords), bool(sizes))
+    return _with_late_parameters(made, shape) if activation.is_imported else made
 
 
-def keywords_of(found: Callable[..., Any]) -> dict[str, Any]:
+def found(activation: Activation) -> Callable[..., Any]:
+    """The function, class or module that an activation which is no formula stands for."""
+    original = imported(activation.definition) if activation.given is None else activation.given
+    if not callable(original):
+        raise InputError(
+            f"{activation.entry} is neither a function nor a module, so it is no activation"
+        )
+    return cast(Callable[..., Any], original)
+
+
+def keywords_of(original: Callable[..., Any]) -> dict[str, Any]:
     """The arguments that a class or function takes beside its input, with their defaults."""
-    if isinstance(found, nn.Module):
+    if isinstance(original, nn.Module):
         return {}
     try:
-        parameters = list(inspect.signature(found).parameters.values())
+        parameters = list(inspect.signature(original).parameters.values())
     except ValueError:  # many of PyTorch's functions are written in C++, and show no signature
         return {}
     return {
         parameter.name: parameter.default
-        for parameter in parameters[0 if isinstance(found, type) else 1 :]
+        for parameter in parameters[0 if isinstance(original, type) else 1 :]
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 

@@ -9,7 +9,7 @@ from multiact.graphs.nodes import Graph
 from multiact.graphs.tracing import Untraceable, trace
 from multiact.nn.functions import Function, built
 from multiact.nn.randomness import seeded
-from multiact.spec.scheme import Activation
+from multiact.spec.activation import Activation
 
 _PLAIN_VALUES = (bool, int, float, str, type(None))
 

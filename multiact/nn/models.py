@@ -1,15 +1,17 @@
 """An architecture, a scheme and a seed become an ordinary `nn.Module`."""
 
+import copy
 import inspect
 from collections.abc import Iterable, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from multiact.errors import InputError, unknown
 from multiact.nn.activation import MultiActivation
 from multiact.nn.conversion import convert
 from multiact.nn.dropout import KeyedDropout
+from multiact.nn.initialising import initialise, match_gains
 from multiact.nn.randomness import seeded
 from multiact.spec import layers
 from multiact.spec.importing import imported, instantiated
@@ -27,9 +29,12 @@ def build_model(run: Run, input_shape: Shape, classes: int) -> nn.Module:
         return build_layer_lists([run], input_shape, classes)[0]
     with seeded(stream_key(run.seed, "weights")):
         model = from_target(architecture, input_shape, classes)
-        _initialise(model, architecture)
+        initialise(model, architecture.init)
         example = torch.randn(2, *input_shape)
-        return convert(model, run.experiment.scheme, example_input=example, seed=run.seed)
+        model = convert(model, run.experiment.scheme, example_input=example, seed=run.seed)
+    if architecture.init == "matched":
+        match_gains(model, example)
+    return model
 
 
 def build_models(runs: Sequence[Run], input_shape: Shape, classes: int) -> Iterable[nn.Module]:
@@ -40,13 +45,18 @@ def build_models(runs: Sequence[Run], input_shape: Shape, classes: int) -> Itera
 
 
 def build_layer_lists(runs: Sequence[Run], input_shape: Shape, classes: int) -> list[nn.Sequential]:
-    """Initial models of one architecture. Those of one seed hold the very same weight tensors."""
+    """Initial models of one architecture. Equal weights are the very same tensors."""
     architecture = runs[0].experiment.architecture
     skeletons = {
         seed: _skeleton(architecture, seed, input_shape, classes)
         for seed in {run.seed for run in runs}
     }
-    return [_with_sites(skeletons[run.seed], run, input_shape) for run in runs]
+    if architecture.init != "matched":
+        return [_with_sites(skeletons[run.seed], run, input_shape) for run in runs]
+    models = [_with_sites(copy.deepcopy(skeletons[run.seed]), run, input_shape) for run in runs]
+    for model in models:
+        match_gains(model, torch.zeros(2, *input_shape))
+    return models
 
 
 def sites_of(model: nn.Module) -> list[MultiActivation]:
@@ -93,7 +103,7 @@ def _skeleton(architecture: Architecture, seed: int, shape: Shape, classes: int)
                 raise InputError(f"the input is too small: {where} gets only {_written(shape)}")
             shape = shape_after(module, shape)
             model.append(module)
-        _initialise(model, architecture)
+        initialise(model, architecture.init)
     return model
 
 
@@ -163,20 +173,6 @@ def from_target(architecture: Architecture, input_shape: Shape, classes: int) ->
     if not isinstance(model, nn.Module):
         raise InputError(f"{architecture.target} gave {type(model).__name__}, not an nn.Module")
     return model
-
-
-def _initialise(model: nn.Module, architecture: Architecture) -> None:
-    if architecture.init == "pytorch":
-        return
-    for module in model.modules():
-        if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
-            weight: Tensor = module.weight
-            if architecture.init == "glorot":
-                nn.init.xavier_uniform_(weight)
-            else:
-                nn.init.kaiming_uniform_(weight, nonlinearity="relu")
-            if module.bias is not None:
-                nn.init.zeros_(module.bias)
 
 
 def _written(shape: Shape) -> str:

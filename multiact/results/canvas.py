@@ -67,6 +67,18 @@ def line_chart(title: str, x_label: str, y_label: str, lines: int) -> tuple[Figu
     return figure, axes
 
 
+def panels(title: str, names: list[str], across: int, legend: int = 0) -> tuple[Figure, list[Axes]]:
+    """Small charts in rows of `across`, and room for `legend` entries."""
+    rows, above, below = math.ceil(len(names) / across), 0.5 if title else 0.25, 0.3
+    below += _legend_height(legend)
+    total = above + 1.8 * rows - 0.4 + below
+    figure = Figure((_WIDTH, total))
+    figure.suptitle(_shortened(title, 68), y=1 - 0.08 / total, fontsize=9, fontweight="bold")
+    figure.subplots_adjust(0.08, below / total, 0.98, 1 - above / total, 0.3, 0.35)
+    titles = [_shortened(name, 66 // across) for name in names]
+    return figure, [figure.add_subplot(rows, across, n, title=t) for n, t in enumerate(titles, 1)]
+
+
 def add_legend(figure: Figure, handles: list[Any], labels: list[str]) -> None:
     figure.legend(handles, [_shortened(label, 30) for label in labels], loc="lower center", ncols=2)
 

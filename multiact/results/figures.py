@@ -24,12 +24,12 @@ _TEST_SCORE = Task.metric.axis_label("test")
 
 
 def differences(column: Column) -> Figure | None:
-    rows = {k: row for k, row in _shown(column).items() if not math.isnan(row.delta.mean)}
+    rows = {k: row for k, row in shown_rows(column).items() if not math.isnan(row.delta.mean)}
     if not rows:
         return None
     baseline = next(label for label, row in column.rows.items() if row.verdict == BASELINE)
     labels = [f"{label} {MARKS.get(row.verdict, '')}".strip() for label, row in rows.items()]
-    figure, axes = canvas.row_chart(_title(column), labels, f"points above {baseline}")
+    figure, axes = canvas.row_chart(title_of(column), labels, f"points above {baseline}")
     means, _, lows, highs, _ = np.array([row.delta for row in rows.values()]).T
     colours = [{BETTER: COLOURS[0], WORSE: COLOURS[1]}.get(r.verdict, GREY) for r in rows.values()]
     axes.axvline(0, color="black", linewidth=0.6)
@@ -39,9 +39,9 @@ def differences(column: Column) -> Figure | None:
 
 
 def seeds(column: Column) -> Figure | None:
-    if not (rows := _shown(column)):
+    if not (rows := shown_rows(column)):
         return None
-    figure, axes = canvas.row_chart(_title(column), list(rows), _TEST_SCORE)
+    figure, axes = canvas.row_chart(title_of(column), list(rows), _TEST_SCORE)
     points = [
         (score, place + 0.1 * ((index + 2) % 5 - 2))
         for place, row in enumerate(rows.values())
@@ -57,7 +57,7 @@ def learning_curves(column: Column) -> Figure | None:
         return None
     validated = not np.isnan(next(iter(histories.values())).validation[0, 0])
     y_label = Task.metric.axis_label("validation") if validated else "training loss"
-    figure, axes = canvas.line_chart(_title(column), "epoch", y_label, len(histories))
+    figure, axes = canvas.line_chart(title_of(column), "epoch", y_label, len(histories))
     for index, history in enumerate(histories.values()):
         curve = (history.validation if validated else history.losses).mean(axis=0)
         marker = "." if len(curve) < 20 else None
@@ -78,7 +78,7 @@ def gradient_norms(column: Column) -> Figure | None:
     if not (histories := _histories(column)):
         return None
     y_label = "log₁₀ of the gradient norm"
-    figure, axes = canvas.line_chart(_title(column), "layer", y_label, len(histories))
+    figure, axes = canvas.line_chart(title_of(column), "layer", y_label, len(histories))
     for index, history in enumerate(histories.values()):
         norms = np.log10(np.maximum(history.gradient_norms[:, 0], 1e-45)).mean(axis=0)
         axes.plot(range(1, len(norms) + 1), norms, lw=1.1, **canvas.line_style(index))
@@ -88,11 +88,11 @@ def gradient_norms(column: Column) -> Figure | None:
 
 
 def units(column: Column) -> Figure | None:
-    sites = {label: row.cell.finished[0].result.sites for label, row in _shown(column).items()}
+    sites = {label: row.cell.finished[0].result.sites for label, row in shown_rows(column).items()}
     names = sorted({name for each in sites.values() for site in each for name in site.palette})
     if not sites:
         return None
-    figure, axes = canvas.row_chart(_title(column), list(sites), "site", len(names))
+    figure, axes = canvas.row_chart(title_of(column), list(sites), "site", len(names))
     for place, each in enumerate(sites.values()):
         spans: list[tuple[float, float]] = []
         colours = []
@@ -110,11 +110,11 @@ def units(column: Column) -> Figure | None:
 
 
 def boundaries(column: Column) -> Figure | None:
-    if not (rows := {label: row for label, row in _shown(column).items() if has_plane(row)}):
+    if not (rows := {label: row for label, row in shown_rows(column).items() if has_plane(row)}):
         return None
     height = 0.3 + 1.5 * len(rows)
     figure = Figure((4.6, height))
-    figure.suptitle(_title(column), y=1 - 0.08 / height, fontsize=9, fontweight="bold")
+    figure.suptitle(title_of(column), y=1 - 0.08 / height, fontsize=9, fontweight="bold")
     grid = figure.subplots(len(rows), 3, squeeze=False)
     figure.subplots_adjust(0.07, 0.05 / height, 0.99, 1 - 0.5 / height, 0.05, 0.22)
     for panels, (label, row) in zip(grid, rows.items(), strict=True):
@@ -139,7 +139,7 @@ def sizes(columns: Sequence[Column]) -> Figure | None:
     """For the columns of one data set."""
     points: dict[str, list[tuple[int, float]]] = {}
     for column in columns:
-        for label, row in _shown(column).items():
+        for label, row in shown_rows(column).items():
             parameters = row.cell.finished[0].result.parameters or 0
             points.setdefault(label, []).append((parameters, row.score.mean))
     if not any(len({count for count, _ in each}) > 1 for each in points.values()):
@@ -163,7 +163,7 @@ def published(columns: Sequence[Column]) -> Figure | None:
     rows = {
         f"{' '.join(column.short_heading[1:]) or column.heading[0]}: {label}": row
         for column in columns
-        for label, row in _shown(column).items()
+        for label, row in shown_rows(column).items()
         if not math.isnan(row.published)
     }
     if not rows:
@@ -177,11 +177,11 @@ def published(columns: Sequence[Column]) -> Figure | None:
     return figure
 
 
-def _title(column: Column) -> str:
+def title_of(column: Column) -> str:
     return " ".join(column.short_heading)
 
 
-def _shown(column: Column) -> dict[str, Row]:
+def shown_rows(column: Column) -> dict[str, Row]:
     finished = ((label, row) for label, row in column.rows.items() if row.cell.finished)
     return dict(islice(finished, MOST_ROWS))
 
@@ -189,7 +189,7 @@ def _shown(column: Column) -> dict[str, Row]:
 def _histories(column: Column) -> dict[str, History]:
     """Of the runs that did not diverge, as far as the shortest goes, with a first axis of seeds."""
     histories = {}
-    for label, row in _shown(column).items():
+    for label, row in shown_rows(column).items():
         if read := [run.history() for run in row.cell.with_status("done")[:_SEEDS_IN_A_CURVE]]:
             shortest = min(len(history.epochs) for history in read)
             fields = ([each[:shortest] for each in field] for field in zip(*read, strict=True))

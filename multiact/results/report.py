@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
 from multiact.disk.writing import write_whole
-from multiact.results import canvas, figures
+from multiact.results import activation_figures, canvas, figures
 from multiact.results.forking import side_by_side
 from multiact.results.table import Column, Table
 from multiact.spec.grouping import grouped
@@ -27,7 +27,7 @@ class _Kind(NamedTuple):
     draw: Callable[[Any], Figure | None]
     title: str
     caption: str
-    by_dataset: bool = False
+    drawn_for: Literal["column", "dataset", "sweep"] = "column"
     applies: Callable[[Table], bool] = lambda table: True
 
 
@@ -40,12 +40,30 @@ _KINDS = [
     ),
     _Kind(figures.seeds, "Each seed", "A dot for each run, and a bar at the mean."),
     _Kind(
+        activation_figures.shapes,
+        "The activations",
+        "Before training. One that is random, or mixes its inputs, has no curve.",
+        drawn_for="sweep",
+    ),
+    _Kind(
+        activation_figures.learnt_shapes,
+        "Learnt shapes",
+        "For the first seed: dashed before training, and after it a line for each site, from dark "
+        "at the input to light at the output. Units with their own parameters are averaged.",
+    ),
+    _Kind(
+        activation_figures.costs,
+        "Cost of a step",
+        "The time that the activations take in one training step, forward and back. All are timed "
+        "alike in plain PyTorch, whichever engine trained them.",
+    ),
+    _Kind(
         figures.published,
         "Published against measured",
         "The sources give single or best runs; ours are means.",
-        by_dataset=True,
+        drawn_for="dataset",
     ),
-    _Kind(figures.sizes, "Score against size", "Means over seeds.", by_dataset=True),
+    _Kind(figures.sizes, "Score against size", "Means over seeds.", drawn_for="dataset"),
     _Kind(figures.boundaries, "Decision boundaries", "Three runs of each scheme, by test score."),
     _Kind(
         figures.gradient_norms,
@@ -125,7 +143,9 @@ def _drawn(kind: _Kind, subject: object) -> dict[str, bytes]:
 
 
 def _subjects(kind: _Kind, columns: Sequence[Column]) -> Iterator[tuple[str, object]]:
-    if kind.by_dataset:
+    if kind.drawn_for == "sweep":
+        yield "all", columns[:_MOST_PANELS]
+    elif kind.drawn_for == "dataset":
         for alike in grouped(columns, lambda column: column.heading[0]):
             yield alike[0].heading[0], alike
     else:

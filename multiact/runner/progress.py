@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import sys
 import time
 from collections import Counter
@@ -44,7 +45,10 @@ class Progress:
 
     def __enter__(self) -> Self:
         self.on_exit = ExitStack()
-        line = tqdm(disable=not sys.stderr.isatty(), leave=False, bar_format="{desc}")
+        # tqdm would show nothing on a terminal that does not know its size, as in some containers.
+        columns, rows = shutil.get_terminal_size()
+        is_hidden = not sys.stderr.isatty()
+        line = tqdm(disable=is_hidden, leave=False, bar_format="{desc}", ncols=columns, nrows=rows)
         self.line = self.on_exit.enter_context(line)
         if not line.disable:  # so that a warning does not land in the middle of the line
             self.on_exit.enter_context(logging_redirect_tqdm([logging.getLogger("multiact")]))

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from multiact.errors import InputError
+from multiact.runs.portrait import Portrait
 from multiact.spec.base import digest
 from multiact.tasks.classification import Classification, Task
 from multiact.tasks.metrics import SPLITS, Metric
@@ -20,6 +21,8 @@ from multiact.tasks.metrics import SPLITS, Metric
 FORMAT = 1
 CONFIG, RESULT, HISTORY = "config.json", "result.json", "history.csv"
 PREDICTIONS, PLANE, WEIGHTS = "predictions.npy", "plane.npy", "weights.pt"
+PORTRAIT = "activations.json"
+_VERIFIED_WHEN_READ = (WEIGHTS, PORTRAIT)  # which most commands never do
 Status = Literal["done", "diverged", "failed"]
 
 
@@ -103,9 +106,9 @@ class Record:
             raise DamagedRun(folder / RESULT)
         if version > FORMAT:
             raise InputError(f"{folder} has store format {version}: upgrade multiact to read it")
-        # Weights can be large, and are verified when they are asked for.
         sums = stored["files"]
-        files = {name: _verified(folder / name, sums[name]) for name in sums if name != WEIGHTS}
+        names = [name for name in sums if name not in _VERIFIED_WHEN_READ]
+        files = {name: _verified(folder / name, sums[name]) for name in names}
         settings = json.loads(files[CONFIG])
         seed, result = settings.pop("seed"), Result.from_stored(stored)
         return cls(stored["run_id"], stored["experiment_id"], seed, settings, result, folder, sums)
@@ -135,6 +138,13 @@ class Record:
 
     def plane(self) -> NDArray[Any]:
         return np.asarray(np.load(self.read(PLANE)))
+
+    def portrait(self) -> Portrait | None:
+        """Only figures need it, so a run is whole without one."""
+        with suppress(DamagedRun):
+            if self.has(PORTRAIT):
+                return Portrait.from_stored(self.read(PORTRAIT).read())
+        return None
 
     def history(self) -> History:
         table = np.loadtxt(self.read(HISTORY), delimiter=",", skiprows=1, ndmin=2)

@@ -85,7 +85,7 @@ class Architecture(Importable):
     layers: tuple[Layer, ...] = ()
     width: Count | None = None
     depth: Whole | None = None
-    init: Literal["pytorch", "glorot", "he"] = "pytorch"
+    init: Literal["pytorch", "glorot", "he", "matched"] = "pytorch"
     scaling: Scaling = "auto"
     pad_to: Annotated[Count, Field(le=LONGEST_SIDE)] | None = None
 

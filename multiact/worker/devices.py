@@ -70,7 +70,7 @@ def _usable_gpus(asked: str) -> list[str]:
     if troubles and not usable and asked != "auto":
         raise InputError(f"device={asked}, but {troubles[0]}. Try device=cpu")
     for trouble in troubles:
-        log.warning("%s, so training goes on %s", trouble, "without it" if usable else "on the CPU")
+        log.warning("%s, so training uses %s", trouble, "the others" if usable else "the CPU")
     return usable
 
 

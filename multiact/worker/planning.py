@@ -18,11 +18,11 @@ from multiact.errors import InputError
 from multiact.graphs.checking import never_falls
 from multiact.nn.activation import site_key
 from multiact.spec import machine
+from multiact.spec.activation import is_import_path
 from multiact.spec.base import digest
 from multiact.spec.grouping import grouped
 from multiact.spec.options import Options
 from multiact.spec.run import Experiment, Run
-from multiact.spec.scheme import is_import_path
 from multiact.training.optimizers import optimizer_of
 from multiact.training.protocols import expected_epochs
 from multiact.worker import devices as hardware

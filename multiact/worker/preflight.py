@@ -17,8 +17,8 @@ from multiact.nn.graphing import graph_of
 from multiact.nn.models import build_model, sites_of
 from multiact.nn.randomness import seeded
 from multiact.nn.rules import SiteRule
+from multiact.spec.activation import is_import_path
 from multiact.spec.run import Experiment, Run
-from multiact.spec.scheme import is_import_path
 
 
 @dataclass(frozen=True)

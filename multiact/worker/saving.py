@@ -10,10 +10,11 @@ from torch import nn
 
 from multiact.data.resident import Data
 from multiact.nn.models import sites_of
-from multiact.runs.record import HISTORY, PLANE, PREDICTIONS, WEIGHTS, Result, Site
+from multiact.runs.record import HISTORY, PLANE, PORTRAIT, PREDICTIONS, WEIGHTS, Result, Site
 from multiact.spec.run import Run
 from multiact.training.fit import Member, Outcome
 from multiact.training.protocols import Standing
+from multiact.worker.portraits import portrait_of
 
 
 def checkpoint_of(member: Member) -> bytes:
@@ -47,6 +48,11 @@ def files_of(outcome: Outcome, data: Data) -> dict[str, bytes]:
     if "plane" in outcome.predictions:
         files[PLANE] = _npy(data.task.compact(outcome.predictions["plane"]))
     return files
+
+
+def portrait_file(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:
+    batch = min(outcome.member.run.experiment.training.batch_size, len(data.train))
+    return {PORTRAIT: portrait_of(model, outcome.member.weights, batch, data.scale).as_stored()}
 
 
 def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:

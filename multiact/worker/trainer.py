@@ -95,7 +95,9 @@ class Trainer:
                 networks, self.checkpoints.load(map(self._key, networks)), strict=True
             )
         ]
-        with_weights = any(self.store.wants_weights(run.id) for run in self.pack.runs)
+        schemes = {id(run.experiment): run.experiment.scheme for run in self.pack.runs}.values()
+        learns = any(each.may_learn for scheme in schemes for each in scheme.activations)
+        with_weights = learns or any(self.store.wants_weights(run.id) for run in self.pack.runs)
         for abreast in grouped(members, lambda member: member.position):
             for outcomes in Fit(abreast, data, self._engine, self, with_weights):
                 self._save(outcomes, data)
@@ -129,7 +131,8 @@ class Trainer:
                 )
                 wants_weights = self.store.wants_weights(run.id)
                 weights = saving.weights_of(outcome, model, data) if wants_weights else {}
-                self.store.put(run, result, files | weights)
+                portrait = saving.portrait_file(outcome, model, data)
+                self.store.put(run, result, files | portrait | weights)
         self._end(finished)
 
     def _key(self, twins: Twins) -> Key:

@@ -21,6 +21,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, configure_log, setup_globals
+from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.launcher import Launcher
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, RunMode, TaskFunction
@@ -126,7 +127,12 @@ class HydraSession:
         place = str(default.config_path), default.package
         if place not in self.contents:
             self._refuse_shadowed(place[0])
-            loaded = self.loader._load_single_config(default, self.repository)
+            if place[0].startswith("scheme/"):
+                # Hydra would merge the user's file into the catalogue's entry of the same name.
+                alone = cast(ConfigResult, self.repository.load_config(place[0]))
+                loaded = self.loader._embed_result_config(alone, default.package)
+            else:
+                loaded = self.loader._load_single_config(default, self.repository)
             self.contents[place] = OmegaConf.to_container(loaded.config)
         return self.contents[place]
 

@@ -110,7 +110,9 @@ def pow(base: Lanes, exponent: Lanes) -> Lanes:
     size = size.where(exponent.compared("==", 0), 1).where(abs(base).compared("==", 1), 1)
     half = exponent * 0.5
     signed = size.where(half.call("floor") < half, -size)
-    return size.where(base < 0, signed.where(exponent.call("floor") < exponent, math.nan))
+    is_fraction = exponent.call("floor") < exponent
+    undefined = size.where(base > -math.inf, math.nan)
+    return size.where(base < 0, signed.where(is_fraction, undefined))
 
 
 def sin(x: Lanes) -> Lanes:
