@@ -27,6 +27,7 @@ PEERS = {
     "(d) JAX": "jax_loop",
     "(d) JAX vmap": "jax_loop vmap",
 }
+DATA_DIR = Path(os.environ.get("MULTIACT_DATA", "~/.cache/multiact")).expanduser()
 MOST_DISAGREEMENT = 1.5  # points, for any one model
 
 
@@ -161,8 +162,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--peers", default="abcd")
-    default_data = Path(os.environ.get("MULTIACT_DATA", "~/.cache/multiact")).expanduser()
-    parser.add_argument("--data-dir", type=Path, default=default_data)
+    parser.add_argument("--data-dir", type=Path, default=DATA_DIR)
     arguments = parser.parse_args()
     peers = [label for label in PEERS if label[1] in arguments.peers]
     if "d" in arguments.peers and not find_spec("jax"):

@@ -16,7 +16,9 @@ import numpy as np
 def read_task(path, tuned=True):
     task = pickle.loads(Path(path).read_bytes())
     for job in task["jobs"] if tuned else []:
-        # As an expert would, pool before the activation: those of the max-pooling net are monotone.
+        if any("." in name for site in job["sites"] for name in site["palette"]):
+            continue  # the users' activations are not monotone
+        # As an expert would, pool before the activation.
         layers = job["layers"]
         for at in range(1, len(layers)):
             if (layers[at - 1][0], layers[at][0]) == ("site", "max_pool"):

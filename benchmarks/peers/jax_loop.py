@@ -14,6 +14,7 @@ seeds = task["seeds"]
 FUNCTIONS = {"abs": jnp.abs, "tanh": jnp.tanh} | {
     n: getattr(jax.nn, n) for n in ("relu", "sigmoid", "selu")
 }
+FUNCTIONS["users.telu"] = lambda x: x * jnp.tanh(jnp.exp(x))
 first = task["jobs"][0]
 batch = first["batch_size"]
 with np.load(task["npz"]) as file:
@@ -33,6 +34,8 @@ def forward(palettes, weights, drawn, x):
             x = x @ next(weights) + next(weights)
         elif kind == "flatten":
             x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+        elif kind == "site" and palettes[0] == ("users.Swish",):
+            x = x * jax.nn.sigmoid(next(weights) * x)
         elif kind == "site":
             x = mix(*next(sites), x)
         elif kind == "max_pool":

@@ -1,4 +1,7 @@
-"""Peer (b): tuned PyTorch, a model at a time. Resident data, channels last, a fused optimizer."""
+"""Peer (b): tuned PyTorch, a model at a time. Resident data, channels last, a fused optimizer.
+
+Given the argument `compile`, the model runs under `torch.compile`.
+"""
 
 import sys
 
@@ -15,9 +18,13 @@ x, y, test_x, test_y = resident(task)
 for job in task["jobs"]:
     model = build(job).to(x.device, memory_format=torch.channels_last)
     optimizer = optimizer_for(job, model.parameters(), fused=True)
-    functional.cross_entropy(
-        model(x[: job["batch_size"]]), y[: job["batch_size"]]
-    ).backward()  # warm-up
+    if "compile" in sys.argv:
+        model = torch.compile(model, dynamic=False)
+        with torch.inference_mode():
+            for part in test_x.split(evaluation_batch(job)):
+                model.eval()(part)
+    warm_up = torch.arange(job["batch_size"])
+    functional.cross_entropy(model.train()(x[warm_up]), y[warm_up]).backward()
     model.train()
     with report.timing("train"):
         for batch in torch.tensor(job["order"], device=x.device).split(job["batch_size"]):

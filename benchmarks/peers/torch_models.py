@@ -1,9 +1,11 @@
 """A job's network in plain PyTorch."""
 
 import torch
+import users
 from torch import nn
 
 FUNCTIONS = {name: getattr(torch, name) for name in ("relu", "sigmoid", "tanh", "abs", "selu")}
+FUNCTIONS["users.telu"] = users.telu
 
 
 class Site(nn.Module):
@@ -28,7 +30,23 @@ class Site(nn.Module):
         return mixed if x.is_contiguous() else mixed.contiguous(memory_format=torch.channels_last)
 
 
-def build(job, site=Site):
+class Plain(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def simplest_site(site):
+    name, *others = site["palette"]
+    if others:
+        return Site(site)
+    return users.Swish() if name == "users.Swish" else Plain(FUNCTIONS[name])
+
+
+def build(job, site=simplest_site):
     sites, weights, layers = iter(job["sites"]), iter(job["weights"]), []
     for kind, setting in job["layers"]:
         if kind in ("conv", "dense"):
@@ -42,6 +60,8 @@ def build(job, site=Site):
             layer.load_state_dict({"weight": weight, "bias": bias})
         elif kind == "site":
             layer = site(next(sites))
+            for parameter in layer.parameters():
+                parameter.data = torch.tensor(next(weights))
         elif kind == "flatten":
             layer = nn.Flatten()
         else:

@@ -49,16 +49,19 @@ def profile(run: Run, data: Data) -> Profile:
     subject = f"{architecture.target or architecture.name} on {dataset.path or dataset.name}"
     if any(map(is_import_path, run.experiment.scheme.entries)):
         subject = f"{run.experiment.scheme.name} in {subject}"
+    inputs = data.scaled(data.train.inputs[:2])
     try:
         model = build_model(run, data.shape, len(data.classes)).to(data.scale.dtype).eval()
         with torch.no_grad(), seeded(0), _counting(model) as counts:
-            output = model(data.scaled(data.train.inputs[:2]))
+            output = model(inputs)
     except Exception as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{subject}: {cause}") from error
     if not isinstance(output, torch.Tensor) or output.shape[1:] != (len(data.classes),):
         got = tuple(output.shape[1:]) if isinstance(output, torch.Tensor) else type(output).__name__
         raise InputError(f"{subject}: the output size is {got}, for {len(data.classes)} classes")
+    if len(output) != len(inputs):
+        raise InputError(f"{subject}: {len(inputs)} samples give {len(output)} outputs")
     parameters = sum(parameter.numel() for parameter in model.parameters())
     if not parameters:
         raise InputError(f"{subject}: there is no layer with weights to train")
