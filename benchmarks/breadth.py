@@ -17,7 +17,7 @@ from multiact.config.reading import read_request
 from multiact.data.resident import data_for
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
-from multiact.nn.models import build_model
+from multiact.models.building import build_model
 from multiact.runner.process import worker_environment
 from multiact.training.engine import Epoch
 from multiact.worker.planning import plan

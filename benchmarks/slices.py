@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from benchmarks.contenders import timed
-from multiact.nn.activation import FIRST_EVALUATION_PASS
-from multiact.nn.models import build_models, sites_of
+from multiact.models.building import build_models
+from multiact.nn.activation import FIRST_EVALUATION_PASS, sites_of
 from multiact.runs.store import Store
 from multiact.spec.run import Experiment, Run
 from multiact.spec.streams import generator

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from multiact.errors import InputError, RunFailed
 
 if TYPE_CHECKING:
+    from multiact.conversion.converting import convert
     from multiact.library.loading import load
     from multiact.library.sweeping import sweep
     from multiact.nn.activation import MultiActivation
-    from multiact.nn.conversion import convert
 
 __all__ = ["InputError", "MultiActivation", "RunFailed", "convert", "load", "sweep"]
 
 _HOMES = {
     "MultiActivation": "nn.activation",
-    "convert": "nn.conversion",
+    "convert": "conversion.converting",
     "load": "library.loading",
     "sweep": "library.sweeping",
 }

@@ -13,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from multiact import MultiActivation
+from multiact.engines.blueprint import traced
 from multiact.engines.network import Network
 from multiact.engines.triton_backend import TritonBackend
 from multiact.kernels.gpu import products
@@ -49,11 +50,11 @@ def main():
         MultiActivation("everytime_double", 2, dim=1, **palette),
         *(nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 4), nn.Linear(4, 4)),
     )
-    network = Network([model], (1, 3, 3), torch.zeros(()))
+    network = Network(traced(model, (1, 3, 3)), [model], torch.zeros(()))
     network.stages[-1].rounds = True
     backend = TritonBackend(network)
     backend.backward(backend.forward(torch.zeros(1, 4, 1, 3, 3), torch.zeros(1, dtype=int)))
-    backend.update(ADAM, torch.zeros(1, 2, 6), torch.zeros(2, *network.weights.shape))
+    backend.update(ADAM, torch.zeros(1, 2, 8), torch.zeros(2, *network.weights.shape))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from multiact import MultiActivation
+from multiact.engines.blueprint import traced
 from multiact.engines.network import Network
+from multiact.nn.activation import sites_of
 from multiact.spec.formula import FUNCTIONS
 
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-10, torch.bfloat16: 2e-2}
@@ -44,15 +46,16 @@ def agrees_with_pytorch(backend_of, layers, shape, count, dtype, device="cpu"):
     tolerance, precision = TOLERANCES[dtype], str(dtype).removeprefix("torch.")
     dtype = torch.float32 if dtype == torch.bfloat16 else dtype
     models = [_with_a_site(layers(), shape).to(dtype) for _ in range(2)]
-    network = Network(models, shape, torch.zeros((), dtype=dtype, device=device), precision)
+    network = Network(
+        traced(models[0], shape), models, torch.zeros((), dtype=dtype, device=device), precision
+    )
     backend, sources = backend_of(network, count + 3), torch.arange(2, device=device)
     for size in (count + 3, count):  # a short batch after a full one must find nothing stale
         x = torch.randn(2, size, *shape, dtype=dtype)
         outputs = backend.forward(x.to(device), sources).cpu().clone()
         slope = torch.randn_like(outputs)
         backend.backward(slope.to(device, copy=True))
-    for site in network.sites:
-        site.sum_shared(network.gradients)
+    network.sum_shared_gradients()
 
     for member, model in enumerate(models):
         expected = model(x[member])
@@ -67,6 +70,6 @@ def agrees_with_pytorch(backend_of, layers, shape, count, dtype, device="cpu"):
 
 def _with_a_site(layers, shape):
     model = nn.Sequential(*layers)
-    if not any(isinstance(layer, MultiActivation) for layer in layers):
-        model.append(MultiActivation("identity", model(torch.zeros(1, *shape)).shape[1], dim=1))
+    if not sites_of(model):
+        model.append(MultiActivation("identity", model(torch.randn(2, *shape)).shape[1], dim=1))
     return model

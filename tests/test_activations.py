@@ -10,7 +10,8 @@ from conftest import TINY, forget_users_files, options_for, runs_of, train_here
 from torch import nn
 
 from multiact import InputError, MultiActivation, convert, load
-from multiact.nn.models import build_model, sites_of
+from multiact.models.building import build_model
+from multiact.nn.activation import sites_of
 from multiact.spec.activation import CATALOGUE
 
 SWISH = ("scheme=x*sigmoid(beta*x)", "scheme.args.beta=1", "scheme.learn=[beta]")

@@ -8,7 +8,8 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 from multiact.config.schema import experiment_from
-from multiact.nn.models import build_model, sites_of
+from multiact.models.building import build_model
+from multiact.nn.activation import sites_of
 from multiact.results.summary import PUBLISHED
 from multiact.spec.activation import CATALOGUE
 from multiact.spec.shipped import CONF, SWEEPS

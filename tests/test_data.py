@@ -15,7 +15,7 @@ from multiact.data import official
 from multiact.data.batches import augmented
 from multiact.data.resident import data_for
 from multiact.errors import InputError
-from multiact.nn.models import build_model
+from multiact.models.building import build_model
 from multiact.worker.planning import plan
 
 RANDOM = np.random.default_rng(0)

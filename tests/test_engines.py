@@ -15,6 +15,7 @@ from torch._subclasses import FakeTensorMode
 from multiact.data.resident import data_for
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
+from multiact.models.building import build_model
 from multiact.spec.methods import CPU_KERNELS, FUSED, OPERATIONS
 from multiact.training.engine import Epoch
 from multiact.training.fit import Fit, Member
@@ -73,10 +74,12 @@ def assert_agrees(runs, engine, device="cpu"):
     packed = fitted(runs, engine, device)
     for run in runs:
         ours, theirs = packed[run.id], oracle(run)
+        data = data_for(run.experiment, DATA, "cpu")
+        initial = build_model(run, data.shape, data.task.outputs).state_dict()
         for name, weight in theirs.member.weights.items():
-            is_a_constant = ".learnable." in name and name not in ours.member.weights
-            if weight.is_floating_point() and not is_a_constant:
-                found = ours.member.weights[name]
+            if weight.is_floating_point():
+                # A pack holds nothing that training leaves as it was.
+                found = ours.member.weights.get(name, initial[name].double())
                 torch.testing.assert_close(found, weight, atol=1e-8, rtol=0, msg=f"{run} {name}")
         np.testing.assert_allclose(ours.member.history, theirs.member.history, rtol=1e-6, atol=1e-9)
         assert ours.scores == pytest.approx(theirs.scores, rel=1e-6)

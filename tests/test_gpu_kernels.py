@@ -92,7 +92,7 @@ def test_update(optimizer, first_learnt, length):
     from multiact.kernels.gpu.updates import update
 
     torch.manual_seed(0)
-    shapes = [(3, 2, 6), (3, length), (3, length), (optimizer.moments, 3, length)]
+    shapes = [(3, 2, 8), (3, length), (3, length), (optimizer.moments, 3, length)]
     ours = [torch.rand(shape, dtype=torch.float64, device=DEVICE) for shape in shapes]
     theirs = [each.clone() for each in ours]
     update(optimizer, *ours, first_learnt)

@@ -7,13 +7,10 @@ import pytest
 import torch
 from conftest import DATA, options_for, runs_of, train_here
 from torch import nn
-from torch.nn import functional
-from torchvision import models
 
-from multiact import MultiActivation, convert, load
+from multiact import MultiActivation, load
 from multiact.data.sources import load_samples
 from multiact.errors import InputError
-from multiact.nn.models import sites_of
 
 
 @pytest.fixture(autouse=True)
@@ -81,97 +78,6 @@ def test_a_learnable_activation_has_its_own_parameter_and_gradient():
     copied(-torch.ones(1, 4)).sum().backward()
     assert [parameter.grad.item() for parameter in copied.parameters()] == [-2]
     assert next(layer.parameters()).grad is None
-
-
-class Functional(nn.Module):
-    """Functions, in-place calls, control flow, a gate and an output non-linearity."""
-
-    def __init__(self):
-        super().__init__()
-        self.conv, self.gate = nn.Conv2d(3, 5, 3), nn.Conv2d(5, 5, 1)
-        self.hidden, self.last = nn.Linear(5, 7), nn.Linear(7, 2)
-
-    def forward(self, x):
-        x = functional.relu(self.conv(x))
-        x = x * torch.sigmoid(self.gate(x.mean((2, 3), keepdim=True))).expand_as(x)
-        x = self.hidden(x.flatten(2).transpose(1, 2))
-        if x.sum() < float("inf"):
-            x.relu_()
-        return self.last(functional.dropout(x.mean(1), 0.5, self.training)).sigmoid()
-
-
-@pytest.mark.parametrize(
-    ("build", "own", "sites"),
-    [
-        (models.resnet18, "relu", 17),
-        (models.resnet50, "relu", 49),
-        (models.vgg11, "relu", 10),
-        (models.mobilenet_v2, "relu6", 35),
-        (models.efficientnet_b0, "silu", 49),
-        (Functional, "relu", 2),
-    ],
-)
-def test_converting_with_the_models_own_activation_changes_no_output(build, own, sites):
-    model, x = build(), torch.randn(2, 3, 32, 32)
-    same, mixed = (convert(model, name, example_input=x) for name in (own, "once_triple"))
-    assert len(sites_of(same)) == sites
-    assert not sites_of(model)
-    for training in (False, True):
-        outputs = []
-        for each in (model, same, mixed):
-            torch.manual_seed(0)
-            outputs.append(each.train(training)(x))
-        assert torch.equal(outputs[0], outputs[1])
-        assert not torch.equal(outputs[0], outputs[2])
-    outputs[2].sum().backward()
-    assert all(parameter.grad is not None for parameter in mixed.parameters())
-
-
-def test_sites_find_their_units_on_either_axis():
-    converted = convert(Functional(), "abs", example_input=torch.randn(1, 3, 6, 6))
-    assert [(site.rule.units, site.dim) for site in sites_of(converted)] == [(5, 1), (7, 2)]
-    assert converted(torch.randn(4, 3, 9, 8)).shape == (4, 2)
-
-
-def test_a_module_shared_with_the_output_stays_there():
-    tanh = nn.Tanh()
-    model = nn.Sequential(nn.Linear(2, 3), tanh, nn.Linear(3, 2), tanh)
-    x = torch.randn(5, 2)
-    assert torch.equal(
-        convert(model, "abs", example_input=x)(x), model[2](model[0](x).abs()).tanh()
-    )
-
-
-def test_an_in_place_module_whose_result_is_dropped_still_acts():
-    class Dropping(nn.Sequential):
-        def forward(self, x):
-            hidden = self[0](x)
-            self[1](hidden)
-            return self[2](hidden)
-
-    model, x = Dropping(nn.Linear(2, 3), nn.ReLU(True), nn.Linear(3, 2)), torch.randn(5, 2)
-    assert torch.equal(convert(model, "abs", example_input=x)(x), model[2](model[0](x).abs()))
-
-
-@pytest.mark.parametrize("activation", ["relu", nn.ReLU()])
-def test_a_transformers_fast_path_does_not_skip_its_site(activation):
-    model = nn.TransformerEncoderLayer(8, 2, 16, 0, activation, batch_first=True).eval()
-    x = torch.randn(2, 16, 8)
-    converted = convert(model, "abs", example_input=x)
-    with torch.no_grad():
-        assert not torch.allclose(converted(x), model(x), atol=1e-3)
-    assert [(site.rule.units, site.dim) for site in sites_of(converted)] == [(16, 2)]
-
-
-def test_a_converted_model_compiles():
-    x = torch.randn(2, 3, 32, 32)
-    model = convert(models.resnet18(), "once_triple", example_input=x).eval()
-    torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="eager")(x), model(x))
-
-
-def test_no_site_is_an_error():
-    with pytest.raises(InputError, match="no site"):
-        convert(nn.Sequential(nn.Linear(2, 1), nn.Sigmoid()), "abs", example_input=torch.ones(1, 2))
 
 
 @pytest.mark.parametrize("engine", ["auto", "single"])

@@ -69,6 +69,13 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
         if beside and needed not in beside and not narrowed_away(key, part, f"{part}.{other}"):
             raise InputError(f"{key} has no effect without {part}.{other}={needed}")
 
+    if "training.epochs" in expansion.changes and all(e.training.steps for e in experiments):
+        raise InputError("training.epochs has no effect beside training.steps: set that to null")
+    if "training.beta2" in expansion.changes and all(
+        e.training.optimizer == "sgd" for e in experiments
+    ):
+        raise InputError("training.beta2 has no effect with training.optimizer=sgd")
+
     for key in sweep.tune:
         if not any(key in job for _, job in jobs):
             swept = {key for _, job in jobs for key in job if "." in key}

@@ -75,6 +75,7 @@ _CIFAR_MD5 = {
     "batches.meta": "5ff9c542aee3614f3951f8cda6e48888",
 }
 CLASS_NAMES = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10"}
+SHAPES = {"mnist": (1, 28, 28), "fashion_mnist": (1, 28, 28), "cifar10": (3, 32, 32)}
 
 
 def read(source: str, root: Path) -> tuple[Labelled, Labelled]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from multiact.data import flags
+from multiact.data import flags, official
 from multiact.data.samples import Array, Samples, stratified_split
 from multiact.data.sources import load_samples
 from multiact.errors import InputError
@@ -122,6 +122,16 @@ def _prepared(
     )
 
 
+def outline_of(dataset: Dataset, pad_to: int | None, data_dir: Path) -> tuple[tuple[int, ...], int]:
+    """The shape of a sample, and the number of classes. Nothing is downloaded for them."""
+    if dataset.source in official.SHAPES:
+        shape, classes = official.SHAPES[dataset.source], 10
+    else:
+        samples = load_samples(dataset, data_dir)
+        shape, classes = samples.train_inputs.shape[1:], len(samples.classes)
+    return tuple(padded(torch.empty(0, *shape), pad_to).shape[1:]), classes
+
+
 def _validation_split(
     labels: Array, share: float, last: bool, seed: int
 ) -> tuple[Array | slice, Array | slice]:
@@ -153,6 +163,8 @@ def _fits(size: int, device: torch.device) -> bool:
 
 
 def padded(inputs: Tensor, side: int | None) -> Tensor:
+    # NumPy may give a lone channel a stride that PyTorch reads as channels last.
+    inputs = inputs.flatten().view(inputs.shape)
     if side is None or inputs.ndim != 4 or min(inputs.shape[2:]) >= side:
         return inputs
     tall, wide = (max(0, side - length) for length in inputs.shape[2:])

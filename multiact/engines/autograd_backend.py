@@ -1,6 +1,6 @@
 """Runs a packed network on PyTorch's own operations, on any device.
 
-Activations are [members, samples, ...], and members join the channels of grouped convolutions.
+Activations are [members, samples, ...].
 """
 
 import copy
@@ -10,93 +10,92 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from multiact.engines import layers
 from multiact.engines.backend import by_member
 from multiact.engines.network import Network, Stage
 from multiact.engines.precision import mixed_precision
 from multiact.engines.sites import PackedSite, Slot
 from multiact.graphs.tensors import Differentiable
-from multiact.nn.dropout import KeyedDropout, dropped
 from multiact.nn.functions import Function
 from multiact.nn.mixing import by_shares
 from multiact.training.optimizers import Optimizer, Step
 
 
 class AutogradBackend:
-    """`stages` may be a part of the network, which lets kernels hand over what they cannot do."""
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.layers = [_InPyTorch(network, stage) for stage in network.stages]
 
-    def __init__(self, network: Network, stages: Sequence[Stage]) -> None:
-        self.network, self.stages = network, stages
-        self.parameters = [
-            {
-                name: view.requires_grad_()
-                for name, view in stage.views(network.weights.data).items()
-            }
-            for stage in stages
-        ]
-        self.leaves = [leaf for named in self.parameters for leaf in named.values()]
-        self.gradients = [g for stage in stages for g in stage.views(network.gradients).values()]
-        self.mixtures = {s.site: _Mixture(s.site, network) for s in stages if s.site}
-
-    def forward(self, inputs: Tensor, sources: Tensor | None = None) -> Tensor:
-        self.inputs = self.outputs = inputs if sources is None else by_member(inputs, sources)
-        with torch.set_grad_enabled(self.network.training):
-            for stage, parameters in zip(self.stages, self.parameters, strict=True):
-                with mixed_precision(stage.rounds, inputs.device):
-                    self.outputs = self._apply(stage, self.outputs, parameters).to(inputs.dtype)
+    def forward(self, inputs: Tensor, sources: Tensor) -> Tensor:
+        values = [by_member(inputs, sources).expand(self.network.members, *inputs.shape[1:])]
+        for layer in self.layers:
+            values.append(layer.apply([values[source] for source in layer.stage.sources]))
+        self.outputs = values[-1]
         return self.outputs.detach()
 
-    def backward(self, output_gradient: Tensor) -> Tensor | None:
-        """Fill the network's gradients. Returns that of the inputs, if they asked for one."""
-        wanted = [self.inputs] if self.inputs.requires_grad else []
-        found = torch.autograd.grad(self.outputs, self.leaves + wanted, output_gradient)
-        for target, gradient in zip(self.gradients, found, strict=False):
-            target.copy_(gradient)
-        return found[-1] if wanted else None
+    def backward(self, output_gradient: Tensor) -> None:
+        _fill_gradients(self.layers, self.outputs, output_gradient, inputs=[])
 
     def update(self, optimizer: Optimizer, coefficients: Tensor, moments: Tensor) -> None:
         network = self.network
-        update_tensors(
-            optimizer,
-            coefficients,
-            network.weights,
-            network.gradients,
-            moments,
-            network.first_learnt,
-        )
+        state = network.weights, network.gradients, moments
+        update_tensors(optimizer, coefficients, *state, network.first_learnt)
 
-    def _apply(self, stage: Stage, x: Tensor, parameters: dict[str, Tensor]) -> Tensor:
-        """One layer. `x` may have one row that all members share."""
-        module, members, training = stage.module, self.network.members, self.network.training
-        match module:
-            case nn.Flatten():
-                return x.flatten(2)
-            case nn.Conv2d(stride=stride, padding=padding):
-                weight, bias = (each.flatten(0, 1) for each in parameters.values())
-                y = functional.conv2d(_folded(x), weight, bias, stride, padding, groups=len(x))
-                return _unfolded(y, members)
-            case nn.MaxPool2d() | nn.AvgPool2d() if not stage.ranked_by:
-                return _unfolded(module(_folded(x)), len(x))
-        x = x.expand(members, *x.shape[1:])
-        if stage.site:
-            return self.mixtures[stage.site](x, parameters.get("learnt"))
-        match module:
-            case nn.MaxPool2d(kernel_size=size) if site := stage.ranked_by:
-                with torch.no_grad():
-                    ranks = self.mixtures[site](x, site.learnt(self.network.weights))
-                _, winners = functional.max_pool2d(ranks.flatten(0, 1), size, return_indices=True)
-                picked = x.flatten(0, 1).flatten(2).gather(2, winners.flatten(2))
-                return picked.view(members, -1, *stage.output_shape)
-            case nn.Linear():
-                return torch.baddbmm(parameters["bias"][:, None], x, parameters["weight"].mT)
-            case KeyedDropout(rate=rate):
-                keys = stage.buffers["key"]
-                return dropped(x, rate, keys, self.network.pass_number) if training else x
-            case nn.BatchNorm1d() | nn.BatchNorm2d():
-                mean, variance = (statistic.view(-1) for statistic in stage.buffers.values())
-                weight, bias = (each.flatten() for each in parameters.values())
-                y = functional.batch_norm(_folded(x), mean, variance, weight, bias, training)
-                return _unfolded(y, members)
-        raise TypeError(f"{type(module).__name__} cannot be packed")
+
+class BorrowedLayer:
+    """One layer, for a backend that has no kernel for it."""
+
+    def __init__(self, network: Network, stage: Stage) -> None:
+        self.layer = _InPyTorch(network, stage)
+
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        self.inputs = [each.detach().requires_grad_() for each in inputs]
+        self.output = self.layer.apply(self.inputs)
+        return self.output.detach()
+
+    def backward(self, output_gradient: Tensor) -> Sequence[Tensor]:
+        """Fills the gradients of its parameters, and returns those of its inputs."""
+        return _fill_gradients([self.layer], self.output, output_gradient, self.inputs)
+
+
+class _InPyTorch:
+    def __init__(self, network: Network, stage: Stage) -> None:
+        self.network, self.stage = network, stage
+        views = stage.views(network.weights.data)
+        self.parameters = {role: view.requires_grad_() for role, view in views.items()}
+        site = stage.site or stage.ranked_by
+        self.mixture = _Mixture(site, network) if site else None
+
+    def apply(self, inputs: Sequence[Tensor]) -> Tensor:
+        network, stage, x = self.network, self.stage, inputs[0]
+        with torch.set_grad_enabled(network.training), mixed_precision(stage.rounds, x.device):
+            if self.mixture and stage.site:
+                return self.mixture(x, self.parameters.get("learnt")).to(x.dtype)
+            if self.mixture:
+                return self._pooled_by_rank(x, self.mixture)
+            tensors = self.parameters | stage.buffers
+            now = layers.Pass(network.members, network.training, network.pass_number, tensors)
+            return stage.layer.apply(now, *inputs).to(x.dtype)
+
+    def _pooled_by_rank(self, x: Tensor, mixture: "_Mixture") -> Tensor:
+        layer = self.stage.layer
+        assert isinstance(layer, layers.Pooling)
+        with torch.no_grad():
+            ranks = mixture(x, mixture.site.learnt(self.network.weights)).flatten(0, 1)
+        _, winners = functional.max_pool2d(ranks, layer.size, return_indices=True)
+        picked = x.flatten(0, 1).flatten(2).gather(2, winners.flatten(2))
+        return picked.view(len(x), -1, *layer.shape)
+
+
+def _fill_gradients(
+    applied: Sequence[_InPyTorch], output: Tensor, gradient: Tensor, inputs: list[Tensor]
+) -> Sequence[Tensor]:
+    leaves = [leaf for layer in applied for leaf in layer.parameters.values()]
+    targets = [g for layer in applied for g in layer.stage.views(layer.network.gradients).values()]
+    found = torch.autograd.grad(output, leaves + inputs, gradient, materialize_grads=True)
+    for target, each in zip(targets, found, strict=False):
+        target.copy_(each)
+    return found[len(leaves) :]
 
 
 def update_tensors(
@@ -148,12 +147,3 @@ class _Mixture:
         if own:
             return lambda x: Differentiable.apply(slot.graph, x, *own)
         return lambda x: self.originals[slot](x.flatten(0, 1).clone()).view(x.shape)
-
-
-def _folded(x: Tensor) -> Tensor:
-    folded = x.transpose(0, 1).flatten(1, 2)
-    return folded.contiguous(memory_format=torch.channels_last) if folded.ndim == 4 else folded
-
-
-def _unfolded(x: Tensor, members: int) -> Tensor:
-    return torch.unflatten(x, 1, (members, -1)).transpose(0, 1)

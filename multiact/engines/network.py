@@ -1,34 +1,34 @@
-"""Many copies of one layer list as one network, whose parameters lie in one flat tensor."""
+"""Many copies of one blueprint as one network, whose parameters lie in one flat tensor."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
+from multiact.engines import layers
+from multiact.engines.blueprint import Blueprint
 from multiact.engines.draws import Draws
+from multiact.engines.layers import Layer, Value
 from multiact.engines.precision import reads_bfloat16
 from multiact.engines.sites import PackedSite
 from multiact.graphs.checking import never_falls
-from multiact.nn.activation import MultiActivation
-from multiact.nn.dropout import KeyedDropout
-from multiact.nn.models import Shape, shape_after, sites_of
+from multiact.nn.activation import sites_of
+from multiact.nn.dropout import key_of_dropout
 from multiact.training.engine import Weights
 
 _ALIGNMENT = 16
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
-    """One layer of all members. `module` is the first member's, and stands for their shape."""
+    """One layer of all members."""
 
-    name: str
-    module: nn.Module
-    input_shape: Shape
-    output_shape: Shape
-    offsets: dict[str, int] = field(default_factory=dict)
+    layer: Layer
+    offsets: dict[str, int] = field(default_factory=dict)  # of its parameters, by role
+    shapes: dict[str, torch.Size] = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)
     site: PackedSite | None = None
     # For max-pooling that runs before its site: the site whose values pick each window's winner.
@@ -37,31 +37,42 @@ class Stage:
     rounds: bool = False  # whether its products read bfloat16
 
     @property
+    def sources(self) -> list[int]:
+        return [value.position for value in self.layer.inputs]
+
+    @property
     def learns(self) -> bool:
-        return bool(self.offsets or (self.site and self.site.rows))
+        return bool(self.shapes or (self.site and self.site.rows))
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
-        """This layer's part of [members, all parameters]."""
+        """This layer's part of [members, all parameters], by role."""
         if self.site:
             return {"learnt": self.site.learnt(flat)} if self.site.rows else {}
-        shapes = {name: self.module.get_parameter(name).shape for name in self.offsets}
         return {
-            name: flat[:, start : start + shapes[name].numel()].unflatten(1, shapes[name])
-            for name, start in self.offsets.items()
+            role: flat[:, start : start + self.shapes[role].numel()].unflatten(1, self.shapes[role])
+            for role, start in self.offsets.items()
         }
 
 
 class Network:
     """`weights` and `gradients` are [members, all parameters].
 
-    The activations' own parameters come last, from `first_learnt` on.
+    A parameter that several layers use is kept once for each. Every copy is given the sum of the
+    copies' gradients, so they stay equal. The activations' own parameters come last, from
+    `first_learnt` on.
     """
 
     def __init__(
-        self, models: Sequence[nn.Sequential], shape: Shape, like: Tensor, precision: str = ""
+        self,
+        blueprint: Blueprint,
+        models: Sequence[nn.Module],
+        like: Tensor,
+        precision: str = "",
+        seeds: Sequence[int] = (),
     ) -> None:
-        """The members' weights get the device and type of `like`."""
+        """The weights get the device and type of `like`. `seeds` serve PyTorch's own dropout."""
         self.members, self.training = len(models), True
+        self.input_shape = blueprint[0].inputs[0].shape
         by_member = [sites_of(model) for model in models]
         self.draws = Draws(by_member, like.device)
         self.sites = [
@@ -69,62 +80,126 @@ class Network:
         ]
         self.graphs = sorted({g for site in self.sites for g in site.graphs}, key=lambda g: g.key)
         self.pass_number = torch.zeros((), dtype=torch.int64, device=like.device)
-        self.stages: list[Stage] = []
-        size = 0
-        for position in _pooling_first(models[0]):
-            stage = self._stage(models, position, shape, like)
-            for name, parameter in () if stage.site else stage.module.named_parameters():
-                stage.offsets[name], size = size, size + _aligned(parameter.numel())
-            stage.rounds = reads_bfloat16(stage.module, precision, like.device)
-            self.stages.append(stage)
-            shape = stage.output_shape
-        if not all(map(never_falls, self.graphs)):
-            for pooling, following in pairwise(self.stages):
-                if int(pooling.name) > int(following.name):
-                    pooling.ranked_by = following.site
-        self.first_learnt = size
-        for site in self.sites:
-            site.offset, size = size, size + _aligned(site.rows * site.units)
-        self.weights = like.new_zeros(self.members, size)
+        self.buffers: dict[str, Tensor] = {}
+        self.copies: dict[str, list[tuple[Stage, str]]] = defaultdict(list)  # by name, with roles
+
+        self.stages = [self._stage(layer, models, like, precision) for layer in blueprint]
+        self._key_dropouts(seeds, like.device)
+        for position in pooled_sites(blueprint):
+            self._pool_first(position)
+        # Whether the loss has a gradient to pass back through the value at each position.
+        self.needs_gradient = [False]
+        for stage in self.stages:
+            passes_on = any(self.needs_gradient[source] for source in stage.sources)
+            self.needs_gradient.append(stage.learns or passes_on)
+
+        self.weights = like.new_zeros(self.members, self._laid_out())
         self.gradients = torch.zeros_like(self.weights)
         self._load_initial(models)
 
     def read(self, flat: Tensor, member: int) -> Weights:
         """One member's row of weights, gradients or moments, by name and on the CPU."""
         row = flat[member].to("cpu", copy=True)
-        named: Weights = {}
-        for stage in self.stages:
-            if stage.site:
-                parts = stage.site.read(row, member)
-            else:
-                parts = {name: view[0] for name, view in stage.views(row[None]).items()}
-            named |= {f"{stage.name}.{name}": part for name, part in parts.items()}
+        named = {name: self.view(row[None], name)[0] for name in self.copies}
+        for prefix, site in self._named_sites():
+            named |= {f"{prefix}.{name}": part for name, part in site.read(row, member).items()}
         return named
 
     def write(self, flat: Tensor, member: int, named: Weights) -> None:
         for stage in self.stages:
-            if stage.site:
-                own = {name: named[f"{stage.name}.{name}"] for name in stage.site.places[member]}
-                stage.site.write(flat[member], member, own)
-            else:
-                for name, view in stage.views(flat[member, None]).items():
-                    view[0] = named[f"{stage.name}.{name}"]
+            for role, view in () if stage.site else stage.views(flat[member, None]).items():
+                view[0] = named[stage.layer.parameters[role]]
+        for prefix, site in self._named_sites():
+            own = {name: named[f"{prefix}.{name}"] for name in site.places[member]}
+            site.write(flat[member], member, own)
+
+    def view(self, flat: Tensor, name: str) -> Tensor:
+        stage, role = self.copies[name][0]
+        return stage.views(flat)[role]
 
     def state_dict(self, member: int) -> Weights:
-        buffers = {
-            name: each[member].to("cpu", copy=True) for name, each in self._buffers().items()
-        }
+        buffers = {name: each[member].to("cpu", copy=True) for name, each in self.buffers.items()}
         return self.read(self.weights, member) | buffers
 
     def load(self, member: int, weights: Weights) -> None:
         self.write(self.weights, member, weights)
-        for name, buffer in self._buffers().items():
+        for name, buffer in self.buffers.items():
             buffer[member] = weights[name]
 
-    def _buffers(self) -> dict[str, Tensor]:
-        return {f"{s.name}.{name}": each for s in self.stages for name, each in s.buffers.items()}
+    def sum_shared_gradients(self) -> None:
+        for site in self.sites:
+            site.sum_shared(self.gradients)
+        for copies in self.tied:
+            views = [stage.views(self.gradients)[role] for stage, role in copies]
+            total = sum(views[1:], views[0])
+            for view in views:
+                view.copy_(total)
 
-    def _load_initial(self, models: Sequence[nn.Sequential]) -> None:
+    def clip_gradients(self, limits: Tensor) -> None:
+        """As PyTorch's `clip_grad_norm_`, in which a shared parameter counts once."""
+        squares = torch.linalg.vector_norm(self.gradients[:, : self.first_learnt], dim=1) ** 2
+        for stage, role in (copy for copies in self.tied for copy in copies[1:]):
+            squares -= stage.views(self.gradients)[role].flatten(1).square().sum(1)
+        for site in self.sites:
+            if site.rows:
+                squares += site.squared_norms(self.gradients)
+        factors = (limits / (squares.sqrt() + 1e-6)).clamp(max=1)
+        self.gradients *= factors.where(limits.isfinite(), 1)[:, None]
+
+    def _stage(
+        self, layer: Layer, models: Sequence[nn.Module], like: Tensor, precision: str
+    ) -> Stage:
+        stage = Stage(
+            layer, site=self.sites[layer.index] if isinstance(layer, layers.Site) else None
+        )
+        for role, name in layer.parameters.items():
+            stage.shapes[role] = models[0].get_parameter(name).shape
+            self.copies[name].append((stage, role))
+        for role, name in layer.buffers.items():
+            if name not in self.buffers:
+                stacked = torch.stack([model.get_buffer(name) for model in models])
+                self.buffers[name] = stacked.to(
+                    like if stacked.is_floating_point() else like.device
+                )
+            stage.buffers[role] = self.buffers[name]
+        if isinstance(layer, layers.Dense | layers.Convolution):
+            stage.rounds = reads_bfloat16(stage.shapes["weight"], precision, like.device)
+        return stage
+
+    def _key_dropouts(self, seeds: Sequence[int], device: torch.device) -> None:
+        keyless = (s for s in self.stages if isinstance(s.layer, layers.Dropout) and not s.buffers)
+        for number, stage in enumerate(keyless):
+            keys = [key_of_dropout(seed, number) for seed in seeds]
+            stage.buffers["key"] = torch.tensor(keys, device=device)
+
+    def _pool_first(self, position: int) -> None:
+        """Max-pooling passes on one number of each window. If it picks that number before the
+        site, then the site and its derivatives cost a quarter."""
+        site, pooling = self.stages[position : position + 2]
+        pooled = Value(position + 1, pooling.layer.shape)
+        pooling.layer = replace(pooling.layer, inputs=site.layer.inputs)
+        site.layer = replace(site.layer, inputs=(pooled,), shape=pooled.shape)
+        pooling.ranked_by = None if all(map(never_falls, self.graphs)) else site.site
+        self.stages[position : position + 2] = pooling, site
+
+    def _laid_out(self) -> int:
+        """Returns the length of a member's row."""
+        size = 0
+        for stage in self.stages:
+            for role, shape in stage.shapes.items():
+                stage.offsets[role], size = size, size + _aligned(shape.numel())
+        self.first_learnt = size
+        for site in self.sites:
+            site.offset, size = size, size + _aligned(site.rows * site.units)
+        self.tied = [copies for copies in self.copies.values() if len(copies) > 1]
+        return size
+
+    def _named_sites(self) -> Iterator[tuple[str, PackedSite]]:
+        for stage in self.stages:
+            if stage.site and stage.site.rows and isinstance(stage.layer, layers.Site):
+                yield stage.layer.name, stage.site
+
+    def _load_initial(self, models: Sequence[nn.Module]) -> None:
         """Members that hold the same tensors share one transfer to the device."""
         holders: dict[tuple[int, ...], int] = {}
         for member, model in enumerate(models):
@@ -135,34 +210,17 @@ class Network:
                 holders[identity] = member
                 self.write(self.weights, member, model.state_dict())
 
-    def _stage(
-        self, models: Sequence[nn.Sequential], position: int, shape: Shape, like: Tensor
-    ) -> Stage:
-        module = models[0][position]
-        stage = Stage(str(position), module, shape, shape_after(module, shape))
-        if isinstance(module, MultiActivation):
-            stage.site = self.sites[module.rule.index]
-            return stage
-        for name, _ in module.named_buffers():
-            if name in ("running_mean", "running_var") or isinstance(module, KeyedDropout):
-                stacked = torch.stack([model[position].get_buffer(name) for model in models])
-                stage.buffers[name] = stacked.to(
-                    like if stacked.is_floating_point() else like.device
-                )
-        return stage
 
-
-def _pooling_first(model: nn.Sequential) -> list[int]:
-    """The order in which to run the layers.
-
-    Max-pooling passes on one number of each window. If it picks that number before the site, then
-    the site and its derivatives cost a quarter.
-    """
-    order = list(range(len(model)))
-    for position, (site, following) in enumerate(pairwise(model)):
-        if isinstance(site, MultiActivation) and isinstance(following, nn.MaxPool2d):
-            order[position : position + 2] = position + 1, position
-    return order
+def pooled_sites(blueprint: Blueprint) -> list[int]:
+    """The positions of the sites that nothing but the max-pooling after them reads."""
+    readers = Counter(value.position for layer in blueprint for value in layer.inputs)
+    positions = []
+    for position, following in enumerate(blueprint[1:]):
+        is_max_pooling = isinstance(following, layers.Pooling) and following.largest
+        is_sole_reader = following.inputs[0].position == position + 1 and readers[position + 1] == 1
+        if isinstance(blueprint[position], layers.Site) and is_max_pooling and is_sole_reader:
+            positions.append(position)
+    return positions
 
 
 def _aligned(count: int) -> int:

@@ -31,13 +31,10 @@ class Mixture:
         if self.site.blend is not None:
             self._blend(self.site.blend.numpy())
 
-    def backward(self, dy: Array) -> None:
-        """Turns `dy` into the gradient of `x` where it lies."""
-        if self.site.rows:
-            activations.learnt_gradients(
-                self.gradients, self.site.offset, dy, self.partials, self.in_training, self.edges
-            )
-        activations.apply_slope(dy, self.x)
+    def learnt_gradients(self, dy: Array) -> None:
+        activations.learnt_gradients(
+            self.gradients, self.site.offset, dy, self.partials, self.in_training, self.edges
+        )
 
     def _activate(self, y: Array, palettes: Array, edges: Array) -> None:
         start = self.site.offset

@@ -1,5 +1,6 @@
 """Many runs at once. They may differ in scheme, seed, rates and length, but not in shape."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
 from multiact.engines.autograd_backend import AutogradBackend
 from multiact.engines.backend import Backend
+from multiact.engines.blueprint import Blueprint, blueprint_of
 from multiact.engines.cuda_graph import Replayed
+from multiact.engines.layers import Dropout, Unpackable
 from multiact.engines.network import Network
-from multiact.nn.dropout import KeyedDropout
-from multiact.nn.models import build_layer_lists
+from multiact.models.building import build_models
+from multiact.nn.activation import sites_of
 from multiact.spec.methods import CPU_KERNELS, Method
 from multiact.spec.run import Run
 from multiact.training import optimizers
@@ -33,14 +36,17 @@ class PackEngine:
         self.sources = torch.tensor([self.seeds.index(run.seed) for run in runs]).to(data.device)
         self.one_source = torch.zeros_like(self.sources)
 
-        self.models = build_layer_lists(runs, data.shape, data.task.outputs)
-        precision = runs[0].experiment.precision
-        self.network = network = Network(self.models, data.shape, data.scale, precision)
+        self.models = list(build_models(runs, data.shape, data.task.outputs))
+        precision, seeds = runs[0].experiment.precision, [run.seed for run in runs]
+        network = Network(self._blueprint(), self.models, data.scale, precision, seeds)
+        self.network = network
         self.backend = self._backend(method, threads)
         self.optimizer = optimizers.optimizer_of(self.trainings[0])
         self.moments = data.scale.new_zeros(self.optimizer.moments, *network.weights.shape)
         self.losses = torch.zeros(len(runs), dtype=torch.float64, device=data.device)
-        self.drops = any(isinstance(stage.module, KeyedDropout) for stage in network.stages)
+        self.drops = any(isinstance(stage.layer, Dropout) for stage in network.stages)
+        limits = [training.clip or math.inf for training in self.trainings]
+        self.limits = data.scale.new_tensor(limits) if min(limits) < math.inf else None
         self.learn: Callable[..., None] = Replayed(self._step) if method.captured else self._step
         self.infer: Callable[..., Tensor] = (
             Replayed(self._outputs) if method.captured else self._outputs
@@ -69,11 +75,18 @@ class PackEngine:
         return losses
 
     def gradient_norms(self) -> Tensor:
-        layers = [stage for stage in self.network.stages if "weight" in stage.offsets]
-        gradients = [stage.views(self.network.gradients)["weight"] for stage in layers]
-        matrices = [gradient.flatten(1) for gradient in gradients if gradient.ndim > 2]
-        norms = [torch.linalg.vector_norm(each, dim=1, dtype=torch.float64) for each in matrices]
-        return torch.stack(norms, 1) if norms else self.losses.new_zeros(len(self.runs), 0)
+        network, of_sites = (
+            self.network,
+            {p for s in sites_of(self.models[0]) for p in s.parameters()},
+        )
+        named = self.models[0].named_parameters()
+        matrices = [name for name, each in named if each.ndim > 1 and each not in of_sites]
+        norms = self.losses.new_zeros(len(self.runs), len(matrices))
+        for index, name in enumerate(matrices):
+            if name in network.copies:  # or else the model does not use it
+                gradient = network.view(network.gradients, name).flatten(1)
+                norms[:, index] = torch.linalg.vector_norm(gradient, dim=1, dtype=torch.float64)
+        return norms
 
     def evaluate(self, split: Split) -> Evaluation:
         return evaluation_of(self.data.task, self.outputs(split), split.targets)
@@ -107,12 +120,22 @@ class PackEngine:
         losses, gradient = self.data.task.losses_and_gradient(outputs, targets, smoothing)
         self.losses += losses.sum(1)
         self.backend.backward(gradient)
-        for site in self.network.sites:
-            site.sum_shared(self.network.gradients)
+        self.network.sum_shared_gradients()
+        if self.limits is not None:
+            self.network.clip_gradients(self.limits)
         self.backend.update(self.optimizer, coefficients, self.moments)
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         return self.backend.forward(inputs, self.one_source)
+
+    def _blueprint(self) -> Blueprint:
+        experiment = self.runs[0].experiment
+        by_seed = {run.seed: model for run, model in zip(self.runs, self.models, strict=True)}
+        models = by_seed.values() if experiment.architecture.target else self.models[:1]
+        first, *others = (blueprint_of(model, self.data.shape, experiment) for model in models)
+        if any(other != first for other in others):
+            raise Unpackable(f"{experiment.architecture.name} is another network for each seed")
+        return first
 
     def _backend(self, method: Method, threads: int) -> Backend:
         """Each compiler takes half a second to import, and Triton may not be installed."""
@@ -124,7 +147,7 @@ class PackEngine:
             from multiact.engines.triton_backend import TritonBackend
 
             return TritonBackend(self.network)
-        return AutogradBackend(self.network, self.network.stages)
+        return AutogradBackend(self.network)
 
     def _coefficients(self, epoch: Epoch) -> Tensor:
         """[steps, members, 2, the fields of Step]: for weights, and for activations."""

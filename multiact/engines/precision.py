@@ -3,18 +3,20 @@
 Both engines ask here, so the rows of one comparison have the same arithmetic.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 _NARROWEST_DENSE = 64  # below this, rounding the operands costs what the product saves
 WIDE_CHANNELS = 32  # from here on, libraries run a convolution at the speed of a matrix product
 
 
-def reads_bfloat16(layer: nn.Module, precision: str, device: torch.device) -> bool:
-    if isinstance(layer, nn.Linear):
-        gains = min(layer.in_features, layer.out_features) >= _NARROWEST_DENSE
-    else:
-        gains = isinstance(layer, nn.Conv2d) and layer.in_channels >= WIDE_CHANNELS
+def reads_bfloat16(weight_shape: Sequence[int], precision: str, device: torch.device) -> bool:
+    """For a dense layer or a convolution."""
+    is_dense = len(weight_shape) == 2
+    gains = min(weight_shape) >= _NARROWEST_DENSE if is_dense else weight_shape[1] >= WIDE_CHANNELS
     return precision == "bfloat16" and gains and multiplies_bfloat16(device)
 
 
@@ -31,12 +33,16 @@ def mixed_precision(enabled: bool, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
-def through_layers(model: nn.Sequential, x: torch.Tensor, precision: str) -> torch.Tensor:
-    """A layer list's forward pass in plain PyTorch."""
-    for layer in model:
-        if reads_bfloat16(layer, precision, x.device):
-            with mixed_precision(True, x.device):
-                x = layer(x).float()
-        else:
-            x = layer(x)
-    return x
+def round_products(model: nn.Module, precision: str) -> None:
+    """Make a layer list in plain PyTorch round what a pack rounds."""
+    for layer in model.modules():
+        is_product = isinstance(layer, nn.Linear | nn.Conv2d)
+        weight = layer.get_parameter("weight") if is_product else None
+        if weight is not None and reads_bfloat16(weight.shape, precision, weight.device):
+            vars(layer)["forward"] = partial(_in_bfloat16, layer)
+
+
+def _in_bfloat16(layer: nn.Module, x: Tensor) -> Tensor:
+    with mixed_precision(True, x.device):
+        y: Tensor = type(layer).forward(layer, x)
+    return y.float()

@@ -4,19 +4,22 @@ The check runs on the very engine that will train, so it covers its shapes, its 
 its captured graphs. The reference is each member's own module in float64.
 """
 
-import copy
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from multiact.conversion.converting import copied
 from multiact.data.batches import steps_per_epoch
 from multiact.data.resident import Split
 from multiact.engines.autograd_backend import update_tensors
 from multiact.engines.pack import PackEngine
-from multiact.engines.precision import through_layers
-from multiact.nn.models import count_passes_from, sites_of
+from multiact.engines.precision import round_products
+from multiact.models.building import count_passes_from
+from multiact.nn.activation import sites_of
+from multiact.nn.dropout import KeyedPass
 from multiact.training.engine import Epoch
 
 # The relative error allowed in outputs and in gradients, beyond ten times plain PyTorch's own.
@@ -31,8 +34,7 @@ class Mismatch(Exception):
 def check(engine: PackEngine) -> None:
     """Raises Mismatch. The engine is left as it was."""
     network = engine.network
-    buffers = [buffer for stage in network.stages for buffer in stage.buffers.values()]
-    state = [network.weights, engine.moments, engine.losses, *buffers]
+    state = [network.weights, engine.moments, engine.losses, *network.buffers.values()]
     before = [each.clone() for each in state]
     references = [_Reference(engine, member) for member in _sampled_members(engine)]
     _check_training(engine, references)
@@ -113,10 +115,11 @@ class _Reference:
         self.precision = engine.runs[member].experiment.precision
         self.tolerances = _TOLERANCES[self.precision]
         self.models = {
-            dtype: copy.deepcopy(engine.models[member]).to(like.device, dtype)
+            dtype: copied(engine.models[member]).to(like.device, dtype)
             for dtype in (torch.float64, like.dtype)
         }
         self.dtypes = torch.float64, like.dtype
+        round_products(self.models[like.dtype], self.precision)
 
     def load_weights(self) -> None:
         weights = self.engine.weights(self.member)
@@ -136,7 +139,7 @@ class _Reference:
             return "the loss"
         ours = engine.network.read(engine.network.gradients, self.member)
         for name, gradient in exact.items():
-            if not _agrees(ours[name], gradient, plain[name], self.tolerances[1]):
+            if not _agrees(ours.get(name, 0 * gradient), gradient, plain[name], self.tolerances[1]):
                 return f"the gradient of layer {name}"
         return None
 
@@ -154,18 +157,22 @@ class _Reference:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         model, smoothing = self.models[dtype].train(), self.engine.trainings[0].label_smoothing
         count_passes_from(model, step)
-        outputs = self._forward(model, inputs.to(dtype))
+        run = self.engine.runs[self.member]
+        with KeyedPass(run.seed, step) if run.experiment.architecture.target else nullcontext():
+            outputs = self._forward(model, inputs.to(dtype))
         loss = self.engine.data.task.mean_loss(outputs, targets, smoothing)
         learnt = {name: each for name, each in model.named_parameters() if each.requires_grad}
         gradients = torch.autograd.grad(loss, list(learnt.values()), materialize_grads=True)
+        if limit := run.experiment.training.clip:
+            factor = (limit / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1)
+            gradients = tuple(factor * gradient for gradient in gradients)
         return loss.detach(), dict(zip(learnt, gradients, strict=True))
 
-    def _forward(self, model: nn.Sequential, x: Tensor) -> Tensor:
+    def _forward(self, model: nn.Module, x: Tensor) -> Tensor:
         # cuDNN's transforms would turn an exact 0 into a tiny number, on either side of a kink.
         with torch.backends.cudnn.flags(enabled=False):
-            return through_layers(
-                model, x, "float64" if x.dtype == torch.float64 else self.precision
-            )
+            outputs: Tensor = model(x)
+        return outputs
 
 
 def _agrees(ours: Tensor, exact: Tensor, plain: Tensor, tolerance: float) -> bool:

@@ -1,19 +1,27 @@
 """Plain PyTorch, one model at a time: the oracle for the pack, and the home of any model."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from contextlib import nullcontext, suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from multiact.conversion.converting import copied
+from multiact.conversion.recording import trying
 from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
-from multiact.engines.precision import mixed_precision, through_layers
-from multiact.nn.models import build_model, count_passes_from, sites_of
+from multiact.engines.blueprint import blueprint_of
+from multiact.engines.layers import Dropout, Unpackable
+from multiact.engines.precision import mixed_precision, round_products
+from multiact.models.building import build_model, count_passes_from
+from multiact.nn.activation import sites_of
+from multiact.nn.dropout import KeyedPass
 from multiact.nn.randomness import seed_global_generators
 from multiact.spec.run import Run
 from multiact.spec.streams import stream_key
 from multiact.training.engine import Epoch, Evaluation, Weights, evaluation_of
+from multiact.training.optimizers import BETA1
 
 _EVALUATION_BATCH = 256
 
@@ -23,9 +31,14 @@ class SingleEngine:
         (self.run,), self.data = runs, data
         self.training = self.run.experiment.training
         self.model = build_model(self.run, data.shape, data.task.outputs)
+        is_the_users = bool(self.run.experiment.architecture.target)
+        self.drops_as_a_pack = is_the_users and self._could_drop_in_a_pack()
+        self.autocasts = is_the_users and self.run.experiment.precision == "bfloat16"
         self.model.to(data.device, data.scale.dtype)
-        if self.run.experiment.architecture.layers:  # a user's model may rely on `.view`
-            self.model.to(memory_format=torch.channels_last)
+        if not is_the_users:
+            round_products(self.model, self.run.experiment.precision)
+        if not is_the_users or self._takes_channels_last():
+            _put_channels_last(self.model)
         of_sites = {each for site in sites_of(self.model) for each in site.parameters()}
         self.of_sites = [each for each in self.model.parameters() if each in of_sites]
         self.of_layers = [each for each in self.model.parameters() if each not in of_sites]
@@ -46,11 +59,13 @@ class SingleEngine:
         self.next_step = step + 1
         self._seed_users_code(stream_key(self.run.seed, "dropout", number))
         inputs, targets = (each[0] for each in self.batches[step])
-        loss = self.data.task.mean_loss(
-            self._outputs(inputs), targets, self.training.label_smoothing
-        )
+        with KeyedPass(self.run.seed, number) if self.drops_as_a_pack else nullcontext():
+            outputs = self._outputs(inputs)
+        loss = self.data.task.mean_loss(outputs, targets, self.training.label_smoothing)
         self.optimizer.zero_grad()
         loss.backward()
+        if self.training.clip:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip)
         layers, sites = self.optimizer.param_groups
         layers["lr"] = self.rates[step]
         sites["lr"] = self.rates[step] * self.run.experiment.scheme.lr_factor
@@ -83,28 +98,46 @@ class SingleEngine:
         # A site's draws follow from the seed. Without them, twins can share these weights.
         draws = {id(buffer) for site in sites_of(self.model) for buffer in site.buffers(False)}
         state = self.model.state_dict(keep_vars=True)
-        return {name: _copied(value) for name, value in state.items() if id(value) not in draws}
+        return {
+            name: _on_the_host(value) for name, value in state.items() if id(value) not in draws
+        }
 
     def optimizer_state(self, member: int) -> Any:
         state = self.optimizer.state_dict()["state"]
         return {
-            index: {key: _copied(value) for key, value in state[index].items()} for index in state
+            index: {key: _on_the_host(value) for key, value in state[index].items()}
+            for index in state
         }
 
     def restore(self, member: int, weights: Weights, optimizer_state: Any = None) -> None:
-        self.model.load_state_dict(weights, strict=False)
+        self.model.load_state_dict(self.model.state_dict() | weights)
         self.optimizer = self._fresh_optimizer()
         self.optimizer.load_state_dict(
             self.optimizer.state_dict() | {"state": optimizer_state or {}}
         )
 
     def _outputs(self, inputs: Tensor) -> Tensor:
-        experiment = self.run.experiment
-        if experiment.architecture.layers:
-            return through_layers(cast(nn.Sequential, self.model), inputs, experiment.precision)
-        with mixed_precision(experiment.precision == "bfloat16", inputs.device):
+        with mixed_precision(True, inputs.device) if self.autocasts else nullcontext():
             outputs: Tensor = self.model(inputs)
         return outputs.to(inputs.dtype)
+
+    def _could_drop_in_a_pack(self) -> bool:
+        with suppress(Unpackable):
+            blueprint = blueprint_of(self.model, self.data.shape, self.run.experiment)
+            return any(isinstance(layer, Dropout) for layer in blueprint)
+        return False
+
+    def _takes_channels_last(self) -> bool:
+        """Convolutions on the CPU are faster so, but a model may rely on `.view`."""
+        convolves = any(isinstance(module, nn.Conv2d) for module in self.model.modules())
+        if not convolves or self.data.device.type != "cpu":
+            return False
+        tried = copied(self.model)
+        _put_channels_last(tried)
+        with suppress(RuntimeError), trying(tried, training=True):
+            tried(self.data.scaled(self.data.train.inputs[:2])).sum().backward()
+            return True
+        return False
 
     def _seed_users_code(self, key: int) -> None:
         """What it draws must not depend on where a run resumed."""
@@ -122,8 +155,14 @@ class SingleEngine:
         if training.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=training.momentum, fused=True)
         adam = torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam
-        return adam(groups, eps=training.eps, fused=True)
+        return adam(groups, betas=(BETA1, training.beta2), eps=training.eps, fused=True)
 
 
-def _copied(tensor: Tensor) -> Tensor:
+def _put_channels_last(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            module.to(memory_format=torch.channels_last)
+
+
+def _on_the_host(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True)

@@ -62,6 +62,13 @@ class PackedSite:
             each = self.learnt(gradients)
             each.copy_(torch.where(self.shared, each.sum(2, keepdim=True), each))
 
+    def squared_norms(self, gradients: Tensor) -> Tensor:
+        """For each member. The copies of a shared number count as one."""
+        squares = self.learnt(gradients).square()
+        if self.shared is not None:
+            squares = torch.where(self.shared, squares / self.units, squares)
+        return squares.sum((1, 2))
+
     def read(self, flat: Tensor, member: int) -> dict[str, Tensor]:
         """One member's parameters, under the names and in the shapes that its module has."""
         learnt, parameters = self.learnt(flat[None])[0], {}

@@ -1,22 +1,26 @@
 """Runs a packed network on the GPU kernels. Activations are [members, units, ..., samples]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from multiact.engines.autograd_backend import AutogradBackend
+from multiact.engines import layers
+from multiact.engines.autograd_backend import BorrowedLayer
 from multiact.engines.network import Network, Stage
 from multiact.engines.sites import PackedSite
+from multiact.engines.windows import Window, window_of
 from multiact.kernels.gpu import activations, convolutions, pooling, products, updates
 from multiact.kernels.gpu.activations import Palettes
 from multiact.kernels.gpu.sums import sum_rows
 from multiact.training.optimizers import Optimizer
 
-# From the gradient of a layer's output, it fills that of the parameters. It returns that of the
-# input if the second argument asks for it.
-Backward = Callable[[Tensor, bool], Tensor | None]
+# From the gradient of a layer's output, which it may overwrite, it fills that of the parameters.
+# It returns those of the inputs, though it may leave out the ones that nothing needs.
+Backward = Callable[[Tensor], Sequence[Tensor]]
+# It is given its inputs, and then the row of the first that each member is to read.
+Forward = Callable[..., tuple[Tensor, Backward]]
 _MOST_ELEMENTS = 2**31  # of one member's layer, which the kernels count in 32 bits
 
 
@@ -26,27 +30,30 @@ class TritonBackend:
         self.own = torch.arange(network.members, device=network.weights.device)
         self.slots = {site: self._slots(site) for site in network.sites}
         self.layers = [self._layer(stage) for stage in network.stages]
-        self.first_learning = [stage.learns for stage in network.stages].index(True)
         self.backwards: list[Backward] = []
 
     def forward(self, inputs: Tensor, sources: Tensor) -> Tensor:
-        x, self.backwards = inputs.movedim(1, -1).contiguous(), []
+        values, self.backwards = [(inputs.movedim(1, -1).contiguous(), sources)], []
         for stage, layer in zip(self.network.stages, self.layers, strict=True):
+            (x, rows), *others = (values[source] for source in stage.sources)
             if x[0].numel() >= _MOST_ELEMENTS:
-                raise OverflowError(f"the kernels cannot count the batch at layer {stage.name}")
-            x, backward = layer(x, sources)
-            if not isinstance(stage.module, nn.Flatten):
-                sources = self.own
+                raise OverflowError("the kernels cannot count so large a batch")
+            y, backward = layer(x, *(self._spread(*other) for other in others), rows=rows)
+            values.append((y, rows if isinstance(stage.layer, layers.Reshape) else self.own))
             if self.network.training:
                 self.backwards.append(backward)
-        return x.movedim(-1, 1)
+        return values[-1][0].movedim(-1, 1)
 
     def backward(self, output_gradient: Tensor) -> None:
-        gradient: Tensor | None = output_gradient.movedim(1, -1).contiguous()
-        while len(self.backwards) > self.first_learning:
-            assert gradient is not None
+        stages, needs_gradient = self.network.stages, self.network.needs_gradient
+        gradients = {len(stages): output_gradient.movedim(1, -1).contiguous()}
+        for position in range(len(stages), 0, -1):
             backward = self.backwards.pop()
-            gradient = backward(gradient, len(self.backwards) > self.first_learning)
+            if not needs_gradient[position]:
+                continue
+            found = backward(gradients.pop(position))
+            for source, dx in zip(stages[position - 1].sources, found, strict=False):
+                gradients[source] = gradients[source] + dx if source in gradients else dx
 
     def update(self, optimizer: Optimizer, coefficients: Tensor, moments: Tensor) -> None:
         weights, gradients = self.network.weights, self.network.gradients
@@ -54,85 +61,94 @@ class TritonBackend:
             optimizer, coefficients, weights, gradients, moments, self.network.first_learnt
         )
 
-    def _layer(self, stage: Stage) -> Callable[[Tensor, Tensor], tuple[Tensor, Backward]]:
-        if stage.site:
-            return partial(self._site, stage.site)
-        match stage.module:
-            case nn.Flatten():
-                return lambda x, _: (x.flatten(1, -2), lambda dy, _: dy.view(len(dy), *x.shape[1:]))
-            case nn.Linear():
+    def _layer(self, stage: Stage) -> Forward:
+        window = window_of(stage.layer, stage.shapes.get("weight"))
+        match stage.layer:
+            case layers.Site() if stage.site:
+                return partial(self._site, stage.site)
+            case layers.Reshape():
+                return partial(self._reshape, stage)
+            case layers.Dense() if window:
                 return partial(self._dense, stage)
-            case nn.Conv2d() if not stage.rounds:
-                return partial(self._convolution, stage)
-            case nn.MaxPool2d() | nn.AvgPool2d():
-                return partial(self._pooling, stage)
-        return partial(self._in_pytorch, AutogradBackend(self.network, [stage]))
+            case layers.Convolution() if window and not stage.rounds:
+                return partial(self._convolution, stage, window)
+            case layers.Pooling():
+                return partial(self._pooling, stage, stage.layer)
+            case layers.Sum():
+                return self._sum
+        return partial(self._in_pytorch, BorrowedLayer(self.network, stage))
 
-    def _dense(self, stage: Stage, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
-        weight, bias = stage.views(self.network.weights).values()
+    def _reshape(self, stage: Stage, x: Tensor, rows: Tensor) -> tuple[Tensor, Backward]:
+        y = x.view(len(x), *stage.layer.shape, x.shape[-1])
+        return y, lambda dy: [dy.view(len(dy), *x.shape[1:])]
+
+    def _sum(self, x: Tensor, other: Tensor, rows: Tensor) -> tuple[Tensor, Backward]:
+        return self._spread(x, rows) + other, lambda dy: [dy, dy.clone()]
+
+    def _dense(self, stage: Stage, x: Tensor, rows: Tensor) -> tuple[Tensor, Backward]:
+        parameters, y = stage.views(self.network.weights), self._output(stage, x)
         multiply = partial(products.multiply, rounds=stage.rounds)
-        y = self._output(stage, x)
-        multiply(y, weight, x, sources, bias)
+        multiply(y, parameters["weight"], x, rows, parameters.get("bias"))
 
-        def backward(dy: Tensor, passes_on: bool) -> Tensor | None:
-            weight_gradient, bias_gradient = stage.views(self.network.gradients).values()
-            multiply(weight_gradient, dy, x.mT, sources)
-            sum_rows(bias_gradient, dy)
-            if not passes_on:
-                return None
+        def backward(dy: Tensor) -> list[Tensor]:
+            multiply(self._weight_gradient(stage, dy), dy, x.mT, rows)
+            if not self.network.needs_gradient[stage.sources[0]]:
+                return []
             dx = torch.empty_like(x)
-            multiply(dx, weight.mT, dy, self.own)
-            return dx
+            multiply(dx, parameters["weight"].mT, dy, self.own)
+            return [dx]
 
         return y, backward
 
-    def _convolution(self, stage: Stage, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
-        module = stage.module
-        assert isinstance(module, nn.Conv2d)
-        window = convolutions.Window(
-            module.kernel_size[0], module.stride[0], int(module.padding[0])
-        )
-        weight, bias = stage.views(self.network.weights).values()
-        y = self._output(stage, x)
-        convolutions.convolve(y, x, sources, weight, bias, window)
+    def _convolution(
+        self, stage: Stage, window: Window, x: Tensor, rows: Tensor
+    ) -> tuple[Tensor, Backward]:
+        parameters, y = stage.views(self.network.weights), self._output(stage, x)
+        convolutions.convolve(y, x, rows, parameters["weight"], parameters.get("bias"), window)
 
-        def backward(dy: Tensor, passes_on: bool) -> Tensor | None:
-            weight_gradient, bias_gradient = stage.views(self.network.gradients).values()
-            convolutions.weight_gradient(weight_gradient, x, sources, dy, window)
-            sum_rows(bias_gradient, dy)
-            if not passes_on:
-                return None
+        def backward(dy: Tensor) -> list[Tensor]:
+            convolutions.weight_gradient(self._weight_gradient(stage, dy), x, rows, dy, window)
+            if not self.network.needs_gradient[stage.sources[0]]:
+                return []
             dx = torch.empty_like(x)
-            convolutions.input_gradient(dx, dy, self.own, weight, window)
-            return dx
+            convolutions.input_gradient(dx, dy, self.own, parameters["weight"], window)
+            return [dx]
 
         return y, backward
 
-    def _pooling(self, stage: Stage, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
-        size, x, y = stage.module.kernel_size, self._spread(x, sources), self._output(stage, x)
-        assert isinstance(size, int)
+    def _weight_gradient(self, stage: Stage, dy: Tensor) -> Tensor:
+        """Where it goes. That of the bias is filled here."""
+        gradients = stage.views(self.network.gradients)
+        if "bias" in gradients:
+            sum_rows(gradients["bias"], dy)
+        return gradients["weight"]
+
+    def _pooling(
+        self, stage: Stage, layer: layers.Pooling, x: Tensor, rows: Tensor
+    ) -> tuple[Tensor, Backward]:
+        size, x, y = layer.size, self._spread(x, rows), self._output(stage, x)
         winners = None
-        if isinstance(stage.module, nn.MaxPool2d):
+        if layer.largest:
             winners = torch.empty_like(y, dtype=torch.uint8 if size**2 <= 256 else torch.int32)
         ranked_by = self._palettes(stage.ranked_by) if stage.ranked_by else None
         pooling.pool(y, winners, x, size, ranked_by)
         shape = x.shape
 
-        def backward(dy: Tensor, passes_on: bool) -> Tensor:
+        def backward(dy: Tensor) -> list[Tensor]:
             dx = dy.new_empty(shape)
             pooling.unpool(dx, winners, dy, size)
-            return dx
+            return [dx]
 
         return y, backward
 
-    def _site(self, site: PackedSite, x: Tensor, sources: Tensor) -> tuple[Tensor, Backward]:
-        x, palettes = self._spread(x, sources), self._palettes(site)
+    def _site(self, site: PackedSite, x: Tensor, rows: Tensor) -> tuple[Tensor, Backward]:
+        x, palettes = self._spread(x, rows), self._palettes(site)
         y = torch.empty_like(x)
         activations.activate(y, x, palettes)
 
-        def backward(dy: Tensor, passes_on: bool) -> Tensor:
+        def backward(dy: Tensor) -> list[Tensor]:
             activations.apply_slopes(dy, x, palettes, site.learnt(self.network.gradients))
-            return dy
+            return [dy]
 
         return y, backward
 
@@ -147,20 +163,20 @@ class TritonBackend:
         return Palettes(tuple(network.graphs), self.slots[site], edges, learnt, blend)
 
     def _in_pytorch(
-        self, layer: AutogradBackend, x: Tensor, sources: Tensor
+        self, layer: BorrowedLayer, x: Tensor, *others: Tensor, rows: Tensor
     ) -> tuple[Tensor, Backward]:
-        y = layer.forward(self._spread(x, sources).movedim(-1, 1).detach().requires_grad_())
+        y = layer.forward([each.movedim(-1, 1) for each in (self._spread(x, rows), *others)])
 
-        def backward(dy: Tensor, passes_on: bool) -> Tensor:
-            dx = layer.backward(dy.movedim(-1, 1))
-            assert dx is not None
-            return dx.movedim(1, -1).contiguous()
+        def backward(dy: Tensor) -> list[Tensor]:
+            # Copies, since autograd may give one tensor as the gradient of several inputs.
+            found = layer.backward(dy.movedim(-1, 1))
+            return [dx.movedim(1, -1).clone(memory_format=torch.contiguous_format) for dx in found]
 
         return y.movedim(1, -1).contiguous(), backward
 
     def _output(self, stage: Stage, x: Tensor) -> Tensor:
-        return x.new_empty(self.network.members, *stage.output_shape, x.shape[-1])
+        return x.new_empty(self.network.members, *stage.layer.shape, x.shape[-1])
 
-    def _spread(self, x: Tensor, sources: Tensor) -> Tensor:
+    def _spread(self, x: Tensor, rows: Tensor) -> Tensor:
         """A row for each member, for the layers that cannot read another's."""
-        return x if sources is self.own else x.index_select(0, sources)
+        return x if rows is self.own else x.index_select(0, rows)

@@ -13,12 +13,10 @@ from multiact.spec import formula
 from multiact.spec.activation import Activation
 from multiact.spec.base import digest
 from multiact.spec.grouping import grouped
-from multiact.spec.run import Architecture, Dataset, Experiment
+from multiact.spec.run import Dataset, Experiment
 
 if TYPE_CHECKING:
-    from multiact.identity.probing import Findings
-
-Subject = Architecture | Activation
+    from multiact.identity.probing import Findings, Model, Subject
 
 
 class Identified(NamedTuple):
@@ -28,12 +26,13 @@ class Identified(NamedTuple):
 
 def needs_torch(experiment: Experiment) -> bool:
     """Whether identifying it runs the user's code, which is then better left to a worker."""
-    return bool(experiment.dataset.target or _subjects(experiment))
+    return bool(experiment.dataset.target or experiment.architecture.target or _tried(experiment))
 
 
 def identified(experiments: Sequence[Experiment], data_dir: Path) -> Identified:
     """The experiments with their fingerprints, and without the arguments that they do not take."""
-    findings = _probed([subject for each in experiments for subject in _subjects(each)])
+    models = [_model(each, data_dir) for each in experiments if each.architecture.target]
+    findings = _probed([*models, *(one for each in experiments for one in _tried(each))])
     files = {file: mark for found in findings.values() for file, mark in found.code.files.items()}
     return Identified([_identified(each, findings, data_dir) for each in experiments], files)
 
@@ -53,20 +52,31 @@ def _hash_at_first_sight(file: Path) -> str | None:
     return content_hash(file) if file.exists() else None
 
 
-def _subjects(experiment: Experiment) -> list[Subject]:
-    """The parts that have to be tried to be known."""
-    scheme, architecture = experiment.scheme, experiment.architecture
+def _tried(experiment: Experiment) -> list[Activation]:
+    """The activations that have to be tried to be known."""
+    scheme = experiment.scheme
     activations = [each for each in scheme.activations if not each.is_formula]
-    subjects: list[Subject] = [each for each in activations if each.is_imported or scheme.args]
-    return [*subjects, architecture] if architecture.target else subjects
+    return [each for each in activations if each.is_imported or scheme.args]
 
 
-def _probed(subjects: Sequence[Subject]) -> dict[Subject, "Findings"]:
+def _model(experiment: Experiment, data_dir: Path) -> "Model":
+    from multiact.data.resident import outline_of
+    from multiact.identity.probing import Model
+
+    fingerprint = {"fingerprint": _of_data(experiment.dataset, data_dir)}
+    dataset, architecture = (
+        experiment.dataset.model_copy(update=fingerprint),
+        experiment.architecture,
+    )
+    return Model(architecture, *outline_of(dataset, architecture.pad_to, data_dir))
+
+
+def _probed(subjects: Sequence["Subject"]) -> dict["Subject", "Findings"]:
     if not subjects:
         return {}
     from multiact.identity.probing import path_of, probe
 
-    def module_of(subject: Subject) -> str:
+    def module_of(subject: "Subject") -> str:
         return path_of(subject).replace(":", ".").rpartition(".")[0]
 
     findings: dict[Subject, Findings] = {}
@@ -76,16 +86,13 @@ def _probed(subjects: Sequence[Subject]) -> dict[Subject, "Findings"]:
 
 
 def _identified(
-    experiment: Experiment, findings: Mapping[Subject, "Findings"], data_dir: Path
+    experiment: Experiment, findings: Mapping["Subject", "Findings"], data_dir: Path
 ) -> Experiment:
-    dataset, architecture = experiment.dataset, experiment.architecture
+    dataset = experiment.dataset
+    found = findings[_model(experiment, data_dir)] if experiment.architecture.target else None
     changes: dict[str, dict[str, Any]] = {
         "dataset": {"fingerprint": _of_data(dataset, data_dir)},
-        "architecture": {
-            "fingerprint": digest(findings[architecture].code.marks)
-            if architecture.target
-            else None
-        },
+        "architecture": {"fingerprint": digest(found.code.marks) if found else None},
         "scheme": _of_scheme(experiment, findings),
     }
     parts = {
@@ -96,7 +103,7 @@ def _identified(
     return experiment.model_copy(update=parts) if parts else experiment
 
 
-def _of_scheme(experiment: Experiment, findings: Mapping[Subject, "Findings"]) -> dict[str, Any]:
+def _of_scheme(experiment: Experiment, findings: Mapping["Subject", "Findings"]) -> dict[str, Any]:
     scheme, untraced = experiment.scheme, Code()
     functions: dict[str, str] = {}
     taken: set[str] = set()

@@ -17,12 +17,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from multiact.conversion.finding import Survey
+from multiact.conversion.recording import Inputs
 from multiact.errors import InputError
 from multiact.graphs.tracing import Untraceable, learnt_parameters
 from multiact.identity.code import Code, is_local
+from multiact.models.building import from_target
 from multiact.nn.functions import built, keywords_of
 from multiact.nn.graphing import graph_of
-from multiact.nn.models import from_target
 from multiact.nn.randomness import seeded
 from multiact.spec.activation import Activation
 from multiact.spec.base import digest
@@ -33,13 +35,30 @@ from multiact.spec.shipped import PACKAGE
 _PROBED_SHAPES = (3,), (3, 2, 2)  # of a sample at a site
 
 
+class Model(NamedTuple):
+    """An architecture of the user's, for the data that it is to train on."""
+
+    architecture: Architecture
+    shape: tuple[int, ...]
+    classes: int
+
+    def is_converted_as_in_version_0_1(self) -> bool:
+        """If not, the runs that were stored then are of another network."""
+        with seeded(0):
+            model = from_target(self.architecture, self.shape, self.classes, gated=False)
+            return Survey(model, Inputs((torch.randn(2, *self.shape),), {})).is_as_in_version_0_1
+
+
+Subject = Model | Activation
+
+
 class Findings(NamedTuple):
     code: Code
     keywords: frozenset[str] = frozenset()  # that an activation takes
     function: str | None = None  # a digest of what an activation computes, if it has a graph
 
 
-def probe(subjects: Sequence[Architecture | Activation]) -> list[Findings]:
+def probe(subjects: Sequence[Subject]) -> list[Findings]:
     """The subjects must come from one module, which is imported once for all of them."""
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     ours, theirs = context.Pipe(duplex=False)
@@ -57,13 +76,13 @@ def probe(subjects: Sequence[Architecture | Activation]) -> list[Findings]:
     return outcome
 
 
-def path_of(subject: Architecture | Activation) -> str:
+def path_of(subject: Subject) -> str:
     if isinstance(subject, Activation):
         return subject.definition
-    return str(subject.target)
+    return str(subject.architecture.target)
 
 
-def _report(subjects: Sequence[Architecture | Activation], connection: Connection) -> None:
+def _report(subjects: Sequence[Subject], connection: Connection) -> None:
     try:
         connection.send(_probe(subjects))
     except InputError as error:
@@ -71,7 +90,7 @@ def _report(subjects: Sequence[Architecture | Activation], connection: Connectio
     os._exit(0)  # the exit handlers are the parent's
 
 
-def _probe(subjects: Sequence[Architecture | Activation]) -> list[Findings]:
+def _probe(subjects: Sequence[Subject]) -> list[Findings]:
     torch.set_num_threads(1)  # the parent's threads are gone after a fork
     findings = []
     with redirect_stdout(io.StringIO()):  # what it prints shows when it is built for training
@@ -90,15 +109,16 @@ def _probe(subjects: Sequence[Architecture | Activation]) -> list[Findings]:
     return findings
 
 
-def _tried(subject: Architecture | Activation) -> Findings:
+def _tried(subject: Subject) -> Findings:
     code, path = Code(), path_of(subject)
     if isinstance(subject, Activation):
         found = Findings(code, frozenset(keywords_of(imported(path))), _function_of(subject))
         code.add_imports_of([path])
         return found
-    with suppress(Exception):  # made-up sizes may not suit it, and real faults show in preflight
-        from_target(subject, (3, 32, 32), 10)
-    code.add_imports_of([path, *nested_targets(subject.args)])
+    with suppress(Exception):  # its faults show in preflight
+        if not subject.is_converted_as_in_version_0_1():
+            code.marks["its sites"] = "whole functions"
+    code.add_imports_of([path, *nested_targets(subject.architecture.args)])
     return Findings(code)
 
 

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from multiact.data.resident import padded
 from multiact.errors import InputError
-from multiact.nn.models import build_model
+from multiact.identity.probing import Model
+from multiact.models.building import build_model
+from multiact.nn.activation import sites_of
 from multiact.runs.record import WEIGHTS, Record
 from multiact.spec.run import Experiment, Run
 
@@ -25,12 +27,35 @@ def load(folder: str | os.PathLike[str]) -> nn.Module:
         raise InputError(f"{folder} has no weights: repeat its command with save_weights=true")
     saved = torch.load(record.read(WEIGHTS), weights_only=True)
     run = Run(Experiment.parse(record.settings), record.seed)
-    model = build_model(run, tuple(saved["input_shape"]), len(saved["classes"]))
-    model.to(saved["scale"].dtype).load_state_dict(saved["weights"])
-    pad_to = run.experiment.architecture.pad_to
+    architecture, weights = run.experiment.architecture, saved["weights"]
+    shape, classes = tuple(saved["input_shape"]), len(saved["classes"])
+    model = build_model(run, shape, classes)
+    if architecture.target and record.result.versions["multiact"].startswith("0.1."):
+        if not Model(architecture, shape, classes).is_converted_as_in_version_0_1():
+            raise InputError(
+                f"version 0.1 converted the model of {folder} wrongly: repeat its command"
+            )
+        weights = _unwrapped(weights, model)
+    model.to(saved["scale"].dtype).load_state_dict(weights)
+    pad_to = architecture.pad_to
     vars(model)["preprocess"] = partial(_preprocess, pad_to, saved["scale"], saved["shift"])
     vars(model)["classes"] = saved["classes"]
     return model.eval()
+
+
+def _unwrapped(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Version 0.1 kept a model that calls functions as `model`, beside a list of its `sites`."""
+    if "sites.0.key" not in weights or "sites.0.key" in model.state_dict():
+        return weights
+    names = {module: name for name, module in model.named_modules()}
+    renamed = {}
+    for key, tensor in weights.items():
+        part, _, rest = key.partition(".")
+        if part == "sites":
+            index, _, own = rest.partition(".")
+            rest = f"{names[sites_of(model)[int(index)]]}.{own}"
+        renamed[rest] = tensor
+    return renamed
 
 
 def _preprocess(pad_to: int | None, scale: Tensor, shift: Tensor, inputs: Tensor) -> Tensor:

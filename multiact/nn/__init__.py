@@ -1,1 +1,1 @@
-"""Ordinary PyTorch modules: activation sites, and the models that hold them."""
+"""Ordinary PyTorch modules: activation sites, and the blocks that our architectures are made of."""

@@ -1,8 +1,8 @@
 """`MultiActivation`: one site, as an ordinary module."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache, partial
 from typing import Any, Self, Unpack
 
 import torch
@@ -13,6 +13,7 @@ from multiact.nn.arguments import Entry, SchemeSettings, scheme_from
 from multiact.nn.functions import Function, built
 from multiact.nn.mixing import by_blocks, by_shares
 from multiact.nn.randomness import seeded
+from multiact.nn.recomputing import rewind_when_recomputed
 from multiact.nn.rules import SiteRule
 from multiact.spec.scheme import Scheme
 from multiact.spec.streams import stream_key
@@ -24,6 +25,11 @@ _PASSES_DRAWN_AT_ONCE = 256
 
 def site_key(seed: int, index: int) -> int:
     return stream_key(seed, "scheme", index)
+
+
+def sites_of(model: nn.Module) -> list["MultiActivation"]:
+    sites = [module for module in model.modules() if isinstance(module, MultiActivation)]
+    return sorted(sites, key=lambda site: site.rule.index)
 
 
 class MultiActivation(nn.Module):
@@ -44,6 +50,7 @@ class MultiActivation(nn.Module):
     evaluation_passes: Tensor
     mean_shares: Tensor
     host_sizes: list[int]
+    replaced = ""  # what stood here, in a model that was converted
 
     def __init__(
         self,
@@ -74,9 +81,11 @@ class MultiActivation(nn.Module):
         self.learnable = nn.ModuleList(f for f in self.functions if isinstance(f, nn.Module))
         self.learns = any(True for _ in self.learnable.parameters())
         key = torch.randint(2**62, ()) if seed is None else torch.tensor(site_key(seed, site))
-        self.register_buffer("key", key)
-        self.register_buffer("passes", torch.tensor(0))
-        self.register_buffer("sizes", self.rule.sizes(key, self.passes))
+        # A rule that draws nothing adds nothing to a model's state_dict.
+        draws = scheme.rule not in ("plain", "deterministic", "alternate")
+        self.register_buffer("key", key, draws)
+        self.register_buffer("passes", torch.tensor(0), draws)
+        self.register_buffer("sizes", self.rule.sizes(key, self.passes), draws)
         self.register_buffer("evaluation_passes", torch.tensor(FIRST_EVALUATION_PASS), False)
         if self.averages:
             # Kept as integer bits, which `.half()` or `.float()` cannot round.
@@ -104,6 +113,11 @@ class MultiActivation(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.rule.rule}, palette={list(self.rule.palette)}, units={self.rule.units}"
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        for name in self._non_persistent_buffers_set:  # which version 0.1 saved under every rule
+            state.pop(prefix + name, None)
+        super()._load_from_state_dict(state, prefix, *others)
+
     def _mixed(self, x: Tensor, dim: int) -> Tensor:
         if not self.rule.redraws:
             if self.is_sized and self.rule.units not in self.host_sizes:
@@ -112,6 +126,7 @@ class MultiActivation(nn.Module):
         if self.averages and not self.training:
             return self._blend(x, self.mean_shares.view(torch.float64), dim)
         counter = self.passes if self.training else self.evaluation_passes
+        rewind_when_recomputed(self, lambda: partial(_at, counter, counter.clone()))
         number = counter.clone()
         counter += 1
         # Under a mask, a parameter that sits a pass out gets a zero gradient, as it does in a pack.
@@ -137,6 +152,16 @@ class MultiActivation(nn.Module):
         if len(fitting) > 1 and x.ndim == 3 and len(self.functions) > 1:
             raise InputError(f"either axis of {tuple(x.shape)} could hold the units: pass dim")
         return fitting[0]
+
+
+@contextmanager
+def _at(counter: Tensor, number: Tensor) -> Iterator[None]:
+    later = counter.clone()
+    counter.copy_(number)
+    try:
+        yield
+    finally:
+        counter.copy_(later)
 
 
 def _mirror_sizes(site: MultiActivation, *_: Any) -> None:

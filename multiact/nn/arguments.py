@@ -46,6 +46,10 @@ def scheme_from(scheme: Entry | Scheme, **settings: Unpack[SchemeSettings]) -> S
         made = _SchemeOfObjects.parse(scheme.model_dump() | changes | {"objects": objects})
     else:
         made = _SchemeOfObjects.named(_as_text(scheme, objects), **changes, objects=objects)
+    if made.gated:
+        raise InputError(
+            f"{made.name} changes the layers of a network, so it works only in a sweep"
+        )
     _check_arguments_are_taken(made)
     return made
 

@@ -38,9 +38,9 @@ def _graph_or_reason(activation: Activation, shape: tuple[int, ...] | None) -> G
 
 def _checked_graph(activation: Activation, shape: tuple[int, ...]) -> Graph:
     one_unit = _in_float64(activation, (1,) * len(shape))
-    before = _python_state(one_unit)
+    before = python_state(one_unit)
     graph = trace(one_unit, len(shape) + 1)
-    if _python_state(one_unit) != before:
+    if python_state(one_unit) != before:
         raise Untraceable("keeps state")
     if isinstance(one_unit, nn.Module):
         one_unit.eval()
@@ -60,16 +60,20 @@ def _in_float64(activation: Activation, shape: tuple[int, ...]) -> Function:
     return function.double() if isinstance(function, nn.Module) else function
 
 
-def _python_state(function: Function) -> list[object]:
+def python_state(function: Function) -> list[object]:
     """What a counter of steps could be kept in: attributes, a closure or global variables."""
     owners = list(function.modules()) if isinstance(function, nn.Module) else [function]
     values: list[object] = []
+    scopes: dict[int, dict[str, object]] = {}
     for owner in owners:
         code = getattr(owner, "forward", None) or getattr(owner, "func", owner)
         values += getattr(owner, "__dict__", {}).values()
         values += getattr(owner, "_buffers", {}).values()
-        values += getattr(code, "__globals__", {}).values()
+        scope = getattr(code, "__globals__", {})
+        scopes[id(scope)] = scope
         values += (cell.cell_contents for cell in getattr(code, "__closure__", None) or ())
+    for scope in scopes.values():
+        values += (value for name, value in scope.items() if not name.startswith("__"))
     return [_snapshot(value) for value in values]
 
 

@@ -37,10 +37,14 @@ def random_bits(key: Tensor, counter: Tensor) -> Tensor:
     A hash, not a generator: it has no state, gives the same bits on any device, and can be
     compiled and captured in a CUDA graph.
     """
-    return _scrambled(_scrambled((counter + (key >> 32)) % RANGE) ^ (key % RANGE))
+    return scrambled(scrambled((counter + (key >> 32)) % RANGE) ^ (key % RANGE))
 
 
-def _scrambled(bits: Tensor) -> Tensor:
+def key_of_pass(key: Tensor, pass_number: Tensor) -> Tensor:
+    return key + random_bits(key, pass_number) * 2**20
+
+
+def scrambled(bits: Tensor) -> Tensor:
     for _ in range(2):
         bits = ((bits >> 16) ^ bits) * 0x45D9F3B & (RANGE - 1)
     return (bits >> 16) ^ bits

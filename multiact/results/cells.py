@@ -65,12 +65,14 @@ def cells_of(listings: Sequence[Listing], records: Sequence[Record]) -> list[Cel
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     """By dotted key. A part's own key, such as `scheme`, gives its name."""
-    scheme = dict(settings["scheme"])
-    scheme |= {key: value for key, value in NEUTRAL["scheme"].items() if key not in scheme}
+    parts = {part: dict(settings[part]) for part in NEUTRAL if part in settings}
+    for part, values in parts.items():
+        values |= {key: value for key, value in NEUTRAL[part].items() if key not in values}
+    scheme = parts["scheme"]
     scheme["name"] = scheme.pop("label") or scheme["name"]
     if functions := scheme.pop("functions"):
         scheme["fingerprint"] = digest([scheme["fingerprint"], *functions.values()])
-    return dict(_dotted({**settings, "scheme": scheme}))
+    return dict(_dotted({**settings, **parts}))
 
 
 def identifying_keys(cells: Sequence[Cell]) -> list[str]:

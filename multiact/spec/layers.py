@@ -1,10 +1,10 @@
 """The layer lists in which architectures are written."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from multiact.errors import InputError, unknown
 from multiact.spec.base import Count, Fraction, Spec, Whole
@@ -23,6 +23,12 @@ class Convolution(Spec):
     kernel: Count
     stride: Count = 1
     padding: Annotated[Whole | Literal["same"], Field(union_mode="left_to_right")] = 0
+    bias: bool = True
+
+    @model_serializer(mode="wrap")
+    def _as_in_store_format_1(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Which had no `bias`, and whose runs keep their ids."""
+        return {key: value for key, value in dump(self).items() if (key, value) != ("bias", True)}
 
 
 class Pooling(Spec):
@@ -41,7 +47,12 @@ class Site(Spec):
 
 
 class Plain(Spec):
-    kind: Literal["flatten", "batch_norm"]
+    kind: Literal["flatten", "batch_norm", "layer_norm", "global_avg_pool"]
+
+
+class Residual(Spec):
+    kind: Literal["residual"]
+    layers: Annotated[tuple["Layer", ...], Field(min_length=1)]
 
 
 class Repeat(Spec):
@@ -50,7 +61,7 @@ class Repeat(Spec):
 
 
 Layer = Annotated[
-    Dense | Convolution | Pooling | Dropout | Site | Plain, Field(discriminator="kind")
+    Dense | Convolution | Pooling | Dropout | Site | Plain | Residual, Field(discriminator="kind")
 ]
 
 # The setting that a bare value stands for: `dense: 84` is `dense: {units: 84}`.
@@ -64,6 +75,9 @@ _SHORTHAND = {
     "repeat": "times",
     "flatten": "size",
     "batch_norm": "size",
+    "layer_norm": "size",
+    "global_avg_pool": "size",
+    "residual": "layers",
 }
 
 
@@ -88,15 +102,25 @@ def spelt_out(
             body = at_most_so_many(spelt_out(repeat.layers, knobs, used))
             for _ in range(repeat.times if body else 0):
                 yield from body
+        elif kind == "residual":
+            body = at_most_so_many(spelt_out(settings.get("layers"), knobs, used))
+            yield {"kind": kind, **settings, "layers": body}
         else:
             yield {"kind": kind, **settings}
 
 
 def at_most_so_many(layers: Iterator[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     listed = list(islice(layers, MOST_LAYERS + 1))
-    if len(listed) > MOST_LAYERS:
+    if len(list(islice(_with_inner_layers(listed), MOST_LAYERS + 1))) > MOST_LAYERS:
         raise InputError(f"more than {MOST_LAYERS:,} layers")
     return listed
+
+
+def _with_inner_layers(layers: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    for layer in layers:
+        yield layer
+        if layer["kind"] == "residual":
+            yield from _with_inner_layers(layer["layers"])
 
 
 def _kind_and_settings(layer: object) -> tuple[str, dict[str, Any]]:

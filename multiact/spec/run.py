@@ -23,9 +23,11 @@ NEUTRAL: dict[str, dict[str, Any]] = {
         "learn": [],
         "learn_per": "site",
         "lr_factor": 1.0,
+        "gated": False,
         "label": None,
         "functions": {},
-    }
+    },
+    "training": {"steps": None, "warmup": 0, "clip": None, "beta2": 0.999},
 }
 
 Precision = Literal["float32", "bfloat16", "float64"]
@@ -114,11 +116,15 @@ class Training(Spec):
     momentum: Fraction = 0.0
     weight_decay: Amount = 0.0
     eps: Positive = 1e-8
+    beta2: Fraction = 0.999
+    clip: Positive | None = None
+    warmup: Whole = 0
     schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
     label_smoothing: Fraction = 0.0
     flip: bool = False
     crop: Annotated[Whole, Field(le=LONGEST_SIDE)] = 0
     epochs: Count = 5
+    steps: Count | None = None
     batch_size: Count = 128
     validation: Fraction = 0.1
     validation_split: Literal["random", "last"] = "random"
@@ -127,8 +133,16 @@ class Training(Spec):
     patience: Whole = 10
     score: Score = "min_halves"
 
+    @classmethod
+    def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("steps") is not None:
+            values.pop("epochs", None)  # which then changes nothing, and must not change the id
+        return values
+
     @model_validator(mode="after")
     def _ladder_can_run(self) -> Self:
+        if self.protocol == "ladder" and self.steps:
+            raise InputError("the ladder decides when to stop, so it takes no `steps`")
         if self.protocol == "ladder" and not self.validation:
             raise InputError("the ladder scores on a validation split, but validation is 0")
         if self.protocol == "ladder" and self.schedule != "constant":

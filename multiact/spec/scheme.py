@@ -38,6 +38,7 @@ class Scheme(Spec):
     learn: tuple[str, ...] = ()
     learn_per: Literal["site", "unit"] = "site"
     lr_factor: Amount = 1.0
+    gated: bool = False
     label: str | None = None
     fingerprint: str | None = None  # of the files of the activations that have no graph
     functions: dict[str, str] = Field(default_factory=dict)  # what the others compute, by entry

@@ -119,7 +119,11 @@ class Fit:
         )
         updates = np.array([member.standing.epoch * steps for member in members])
         self.engine.begin(Epoch(number, self.rates, updates))
-        for step in range(first_step, steps):
+        # Members that count in steps all end at the same one, which may be within an epoch.
+        training = members[0].run.experiment.training
+        last = min(steps, training.steps - number * steps) if training.steps else steps
+        self.samples = len(self.data.train) if last == steps else last * training.batch_size
+        for step in range(first_step, last):
             if self.overseer.wants_checkpoint():
                 self._settle(step)
                 self._capture()
@@ -141,7 +145,7 @@ class Fit:
         going_on: list[Member] = []
         for index, member in enumerate(self.members):
             training = member.run.experiment.training
-            loss, member.summed_loss = member.summed_loss / len(self.data.train), 0.0
+            loss, member.summed_loss = member.summed_loss / self.samples, 0.0
             score = estimate = math.nan
             if predictions is not None:
                 score = task.score(predictions[index], targets)
@@ -150,7 +154,7 @@ class Fit:
             rate = float(self.rates[index, 0])
             member.history.append([rate, loss, score, *member.gradient_norms])
             decision = protocols.decide(
-                training, member.standing, estimate, not math.isfinite(loss)
+                training, member.standing, estimate, not math.isfinite(loss), self.steps
             )
             member.standing = decision.standing
             if decision.keep:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from multiact.spec.run import Training
 
-BETA1, BETA2 = 0.9, 0.999
+BETA1 = 0.9
 
 
 class Step(NamedTuple):
@@ -20,6 +20,8 @@ class Step(NamedTuple):
     momentum: Any
     correction: Any  # of the root of Adam's second moment
     eps: Any
+    beta2: Any
+    news: Any  # 1 − beta2, which float32 could not work out as exactly
 
 
 def sgd(step: Step, sqrt: Any, weight: Any, gradient: Any) -> tuple[Any]:
@@ -36,7 +38,7 @@ def adam(
 ) -> tuple[Any, Any, Any]:
     gradient = gradient + step.decay * weight
     first = first + (1 - BETA1) * (gradient - first)
-    second = BETA2 * second + (1 - BETA2) * gradient * gradient
+    second = step.beta2 * second + step.news * gradient * gradient
     change = step.rate * first / (sqrt(second) * step.correction + step.eps)
     return weight * step.shrink - change, first, second
 
@@ -74,7 +76,9 @@ def coefficients(
         decay=decay * ~decoupled,
         shrink=1 - rates * decay * decoupled,
         momentum=setting("momentum"),
-        correction=(1 - BETA2**updates) ** -0.5,
+        correction=(1 - setting("beta2") ** updates) ** -0.5,
         eps=setting("eps"),
+        beta2=setting("beta2"),
+        news=1 - setting("beta2"),
     )
     return np.stack(np.broadcast_arrays(*step), axis=-1)

@@ -25,9 +25,16 @@ class Decision(NamedTuple):
     finished: bool = False
 
 
-def decide(training: Training, standing: Standing, score: float, diverged: bool) -> Decision:
+def total_steps(training: Training, steps: int) -> int:
+    """Of a run or a rung, if an epoch has so many `steps`."""
+    return training.steps or training.epochs * steps
+
+
+def decide(
+    training: Training, standing: Standing, score: float, diverged: bool, steps: int = 1
+) -> Decision:
     epoch = standing.epoch + 1
-    out_of_epochs = diverged or epoch >= training.epochs
+    out_of_epochs = diverged or epoch * steps >= total_steps(training, steps)
     if training.protocol == "fixed":
         return Decision(standing._replace(epoch=epoch), finished=out_of_epochs)
     keep = not diverged and score > standing.best_score
@@ -39,20 +46,27 @@ def decide(training: Training, standing: Standing, score: float, diverged: bool)
     return Decision(Standing(standing.rung + 1), keep, not nothing_kept, last_rung or nothing_kept)
 
 
-def expected_epochs(training: Training) -> int:
+def expected_epochs(training: Training, steps: int) -> float:
     """For the ladder a guess, which serves only to order work and to show progress."""
     if training.protocol == "fixed":
-        return training.epochs
+        return total_steps(training, steps) / steps
     return training.rungs * min(training.epochs, 2 * (training.patience + 1))
 
 
 def rates(training: Training, standing: Standing, steps: int) -> NDArray[np.float64]:
     """The learning rate at each step of the coming epoch."""
-    rate = training.lr / 10**standing.rung
-    if training.schedule == "constant":
-        return np.full(steps, rate)
-    step, total = standing.epoch * steps + np.arange(steps), training.epochs * steps
-    if training.schedule == "cosine":
+    rate, warmup = training.lr / 10**standing.rung, training.warmup
+    step, total = standing.epoch * steps + np.arange(steps), total_steps(training, steps)
+    scheduled = _scheduled(training.schedule, rate, step - warmup, max(1, total - warmup))
+    return np.where(step < warmup, rate * (step + 1) / max(1, warmup), scheduled)
+
+
+def _scheduled(
+    schedule: str, rate: float, step: NDArray[np.int64], total: int
+) -> NDArray[np.float64]:
+    if schedule == "constant":
+        return np.full(len(step), rate)
+    if schedule == "cosine":
         return _annealed(rate, 0, step / total)
     # One cycle, with the defaults of PyTorch's OneCycleLR. Momentum does not cycle.
     peak = max(0.3 * total - 1, 1e-9)

@@ -1,7 +1,12 @@
 """Which method trains an experiment, and on how many threads."""
 
+from math import prod
 from typing import NamedTuple
 
+import torch
+
+from multiact.engines import layers
+from multiact.engines.precision import WIDE_CHANNELS, multiplies_bfloat16
 from multiact.errors import InputError
 from multiact.spec.methods import SINGLE, Method
 from multiact.spec.run import Experiment
@@ -10,6 +15,8 @@ from multiact.worker.preflight import Profile
 
 # A step with fewer multiplications than this is bound by overhead: threads only slow it down.
 _HEAVY = 40_000_000
+_MOST_THREADS = 2  # that a pack with 3×3 convolutions keeps busy
+_CPU = torch.device("cpu")
 
 
 class Choice(NamedTuple):
@@ -25,9 +32,7 @@ def choose(
     threads = spare_cores if is_heavy else 1
     if engine == "single":
         return Choice(SINGLE, threads)
-    reason = profile.untraceable
-    if experiment.architecture.target:
-        reason = f"{experiment.architecture.name} is not a layer list"
+    reason = profile.untraceable or profile.unpackable
     if reason and engine == "pack":
         raise InputError(f"engine=pack is not possible: {reason}")
     if not reason and engine == "auto" and device == "cpu" and is_heavy:
@@ -38,10 +43,23 @@ def choose(
 
 
 def _pytorch_is_faster(experiment: Experiment, profile: Profile, threads: int) -> str | None:
-    if profile.wide_multiplications > profile.multiplications / 2:
+    from multiact.engines.numba_layers import has_kernel, is_winograd
+
+    borrowed = wide = 0
+    for layer, window in profile.layers:
+        is_convolution, channels = isinstance(layer, layers.Convolution), layer.inputs[0].shape[0]
+        is_wide = is_convolution and channels >= WIDE_CHANNELS
+        rounds = is_wide and experiment.precision == "bfloat16" and multiplies_bfloat16(_CPU)
+        if rounds or not has_kernel(layer, window):
+            borrowed += prod(layer.shape) + prod(layer.inputs[0].shape)
+        elif window and is_wide and not is_winograd(layer, window):
+            wide += prod(layer.shape) * channels * window.size**2
+
+    # Each such number changes its layout four times, which costs as much as 50 multiplications.
+    if 50 * borrowed > profile.multiplications / 2:
+        return f"{experiment.architecture.name} has large layers for which there is no kernel"
+    if wide > profile.multiplications / 2:
         return "convolutions are wide enough for PyTorch to run them at full speed"
-    kinds: set[str] = {layer.kind for layer in experiment.architecture.layers}
-    without_kernels = kinds & {"batch_norm", "dropout"}
-    if threads > 1 and without_kernels:
-        return f"only PyTorch can spread {min(without_kernels)} over idle cores"
+    if threads > _MOST_THREADS and any(is_winograd(*each) for each in profile.layers):
+        return "only PyTorch can spread one run over so many idle cores"
     return None

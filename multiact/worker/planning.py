@@ -90,14 +90,18 @@ class _Survey:
     def _kind(self, experiment: Experiment, profile: Profile, data: Data) -> _Kind:
         training = experiment.training
         choice = choose(experiment, profile, self.options.engine, self.device, self.spare_cores)
-        self.notes |= dict.fromkeys((data.note, choice.note))
+        self.notes |= dict.fromkeys((data.note, profile.note, choice.note))
         batch = min(training.batch_size, len(data.train))
         member_bytes = 4 * (4 * profile.parameters + 2 * batch * profile.activations)
         data_bytes = sum(split.inputs.nbytes for split in data.splits.values())
         needed = _BYTES_OF_LIBRARIES + 3 * data_bytes + 2 * member_bytes
         self.worker_bytes = max(self.worker_bytes, needed)
         seconds_per_sample = 3e-11 * profile.multiplications + 1e-6
-        cost = expected_epochs(training) * len(data.train) * seconds_per_sample
+        cost = (
+            expected_epochs(training, math.ceil(len(data.train) / batch))
+            * len(data.train)
+            * seconds_per_sample
+        )
         return _Kind(_pack_key(experiment, profile), choice, cost, member_bytes)
 
 
@@ -136,13 +140,13 @@ def plan(
 
 def _pack_key(experiment: Experiment, profile: Profile) -> str:
     """All that members must share: shapes, batches, and the order of the layers."""
-    training, layers = experiment.training, experiment.architecture.layers
-    pools_first = any(layer.kind == "max_pool" for layer in layers) and all(
-        map(never_falls, profile.graphs)
-    )
-    batches = training.validation, training.validation_split, training.batch_size
+    training, is_gated = experiment.training, experiment.scheme.gated
+    pools_first = profile.pools_after_sites and all(map(never_falls, profile.graphs))
+    batches = training.validation, training.validation_split, training.batch_size, training.steps
     step = training.flip, training.crop, training.label_smoothing, optimizer_of(training).moments
-    return digest([experiment.digest_without("scheme", "training"), batches, step, pools_first])
+    return digest(
+        [experiment.digest_without("scheme", "training"), batches, step, pools_first, is_gated]
+    )
 
 
 def _network_ids(seeds: Sequence[Run], profile: Profile) -> list[str]:
@@ -157,7 +161,7 @@ def _network_ids(seeds: Sequence[Run], profile: Profile) -> list[str]:
         keys = torch.tensor([site_key(run.seed, site.index) for run in seeds])
         for own, sizes in zip(blocks, site.sizes(keys, torch.tensor(0)).tolist(), strict=True):
             own.append([block for block in zip(site.palette, sizes, strict=True) if block[1]])
-    rest = experiment.digest_without("scheme")
+    rest = experiment.digest_without("scheme") + ("gated" if scheme.gated else "")
     return [digest([rest, run.seed, own]) for run, own in zip(seeds, blocks, strict=True)]
 
 

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from multiact.graphs.checking import learnt_numbers
 from multiact.graphs.tensors import computed
 from multiact.graphs.tracing import Untraceable, learnt_parameters
+from multiact.models.layer_lists import Shape
+from multiact.nn.activation import sites_of
 from multiact.nn.functions import built
 from multiact.nn.graphing import graph_of
-from multiact.nn.models import Shape, sites_of
 from multiact.nn.randomness import seeded
 from multiact.runs.portrait import INPUTS, Curve, Portrait
 from multiact.spec.activation import Activation

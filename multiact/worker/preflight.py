@@ -3,18 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
+from multiact.conversion.converting import listed_sites
 from multiact.data.resident import Data
-from multiact.engines.precision import WIDE_CHANNELS
+from multiact.engines.blueprint import blueprint_of
+from multiact.engines.layers import Layer, Unpackable
+from multiact.engines.network import pooled_sites
+from multiact.engines.windows import Window, window_of
 from multiact.errors import InputError
 from multiact.graphs.nodes import Graph
 from multiact.graphs.tracing import Untraceable
+from multiact.models.building import build_model
+from multiact.nn.activation import sites_of
 from multiact.nn.graphing import graph_of
-from multiact.nn.models import build_model, sites_of
 from multiact.nn.randomness import seeded
 from multiact.nn.rules import SiteRule
 from multiact.spec.activation import is_import_path
@@ -29,9 +34,15 @@ class Profile:
     parameters: int
     activations: int
     multiplications: int
-    wide_multiplications: int  # in convolutions of many input channels
     graphs: frozenset[Graph] = frozenset()
     untraceable: str | None = None  # which activation has no graph, and why
+    unpackable: str | None = None  # why the model has no blueprint
+    layers: Sequence[tuple[Layer, Window | None]] = ()
+    note: str | None = None
+
+    @property
+    def pools_after_sites(self) -> bool:
+        return bool(pooled_sites(tuple(layer for layer, _ in self.layers)))
 
 
 def check_data(experiment: Experiment, data: Data) -> None:
@@ -67,8 +78,20 @@ def profile(run: Run, data: Data) -> Profile:
         raise InputError(f"{subject}: there is no layer with weights to train")
     rules = [site.rule for site in sites_of(model)]
     multiplications = counts["all"] or parameters
-    sizes = parameters, counts["activations"], multiplications, counts["wide"]
-    return Profile(rules, *sizes, *_graphs(model))
+    found = Profile(rules, parameters, counts["activations"], multiplications, *_graphs(model))
+    if architecture.target:
+        found = replace(found, note=listed_sites(model))
+    return found if found.untraceable else _with_layers(found, run.experiment, model, data)
+
+
+def _with_layers(found: Profile, experiment: Experiment, model: nn.Module, data: Data) -> Profile:
+    try:
+        blueprint = blueprint_of(model, data.shape, experiment)
+    except Unpackable as reason:
+        return replace(found, unpackable=f"{experiment.architecture.name} {reason}")
+    shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+    windows = [window_of(each, shapes.get(each.parameters.get("weight", ""))) for each in blueprint]
+    return replace(found, layers=list(zip(blueprint, windows, strict=True)))
 
 
 def _graphs(model: nn.Module) -> tuple[frozenset[Graph], str | None]:
@@ -91,8 +114,6 @@ def _counting(model: nn.Module) -> Iterator[Counter[str]]:
         counts["activations"] += size
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
             counts["all"] += size * layer.weight[0].numel()
-        if isinstance(layer, nn.Conv2d) and layer.in_channels >= WIDE_CHANNELS:
-            counts["wide"] += size * layer.weight[0].numel()
 
     with ExitStack() as hooks:
         for layer in model.modules():

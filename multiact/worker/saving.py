@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from multiact.data.resident import Data
-from multiact.nn.models import sites_of
+from multiact.nn.activation import sites_of
 from multiact.runs.record import HISTORY, PLANE, PORTRAIT, PREDICTIONS, WEIGHTS, Result, Site
 from multiact.spec.run import Run
 from multiact.training.fit import Member, Outcome
@@ -57,8 +57,11 @@ def portrait_file(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, b
 
 def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:
     assert outcome.member.weights is not None
+    # A tensor that has several names is trained under one of them.
+    initial = model.state_dict(keep_vars=True)
+    trained = {id(initial[name]): each for name, each in outcome.member.weights.items()}
     saved = {
-        "weights": model.state_dict() | outcome.member.weights,
+        "weights": {name: trained.get(id(each), each.detach()) for name, each in initial.items()},
         "classes": data.classes,
         "input_shape": data.shape,
         "scale": data.scale.cpu(),

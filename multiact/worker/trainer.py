@@ -11,7 +11,7 @@ from multiact.engines import self_check
 from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
 from multiact.identity.fingerprints import check_unchanged
-from multiact.nn.models import build_models
+from multiact.models.building import build_models
 from multiact.runs.checkpoints import Checkpoints, Key
 from multiact.runs.provenance import provenance
 from multiact.spec.grouping import grouped
@@ -80,7 +80,7 @@ class Trainer:
     def _news_of(self, member: Member, steps: int) -> News:
         training, (epochs, step) = member.run.experiment.training, member.position
         loss = member.summed_loss / (step * training.batch_size) if step else member.last_loss
-        fraction = (epochs + step / steps) / expected_epochs(training)
+        fraction = (epochs + step / steps) / expected_epochs(training, steps)
         return News(self.twins[member.run.id].network, fraction, loss, member.last_validation)
 
     def _fit(self, networks: Sequence[Twins]) -> None:
@@ -111,7 +111,7 @@ class Trainer:
         experiment = runs[0].experiment
         shapes = data.shape, data.task, engine.batch_size, len(data.train) % engine.batch_size
         code = method, experiment.precision, engine.optimizer, *engine.network.graphs
-        kind = experiment.architecture, shapes, code
+        kind = experiment.architecture, experiment.scheme.gated, shapes, code
         if method.backend != "numba" and kind not in _trusted:
             self_check.check(engine)
             _trusted.add(kind)

@@ -68,9 +68,3 @@ def learnt_gradients(
                         for at in range(0, length, LANES):
                             summed = summed + load(left, at) * load(right, at)
                     gradients[member, start + row * units + unit] = total(summed)
-
-
-@kernel
-def apply_slope(gradient: Array, slope: Array) -> None:
-    for offset in range(0, gradient.size, LANES):
-        store(gradient, offset, load(gradient, offset) * load(slope, offset))

@@ -21,7 +21,9 @@ class PairedDense(Linear):
         outputs, half = len(self.filters), _half(len(self.taps))
         left, pair_left = _paired(self._matrix(weights), half)
         right, pair_right = _paired(self.x.reshape(*self.x.shape[:2], -1), half * LANES)
-        bias = weights[:, None, self.bias_at : self.bias_at + outputs, None, None, None]
+        bias = np.zeros((), weights.dtype)
+        if self.bias_at is not None:
+            bias = weights[:, None, self.bias_at : self.bias_at + outputs, None, None, None]
         product = products.bind(
             self.y,
             left,
@@ -65,7 +67,7 @@ class PairedDense(Linear):
 
 
 def _half(count: int) -> int:
-    return -(-count // 2)
+    return (count + 1) // 2
 
 
 def _paired(source: Array, half: int) -> tuple[Array, Call]:

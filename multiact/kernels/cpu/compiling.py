@@ -11,12 +11,17 @@ from numba import extending
 from numba.core import caching, codegen
 from platformdirs import user_cache_path
 
+from multiact.nn import randomness
 from multiact.training import optimizers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba notices a change to a kernel's own file only, so the cache is named after all of them.
-_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(optimizers.__file__)]
+_FILES = [
+    *sorted(Path(__file__).parent.glob("*.py")),
+    Path(optimizers.__file__),
+    Path(randomness.__file__),
+]
 _SOURCES = b"".join(path.read_bytes() for path in _FILES)
 _CACHE = user_cache_path("multiact") / "kernels" / hashlib.sha256(_SOURCES).hexdigest()[:16]
 

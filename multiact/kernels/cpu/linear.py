@@ -6,6 +6,7 @@ convolution of a 1×1 image.
 
 from dataclasses import dataclass
 from functools import partial, reduce
+from math import ceil
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Linear:
     x: Array
     y: Array
     weight_at: int
-    bias_at: int
+    bias_at: int | None
     size: int = 1
     stride: int = 1
 
@@ -46,6 +47,7 @@ class Linear:
         self.entries = np.arange(len(self.taps))
 
     def forward(self, weights: Array) -> list[Call]:
+        filters = np.arange(len(self.filters))
         call = products.bind(
             self.y,
             weights,
@@ -53,7 +55,7 @@ class Linear:
             rows=(self.planes, self.filters),
             columns=(self.pixels, self.windows),
             terms=(self.entries, self.taps),
-            bias=self.bias_at + np.arange(len(self.filters)),
+            bias=products.NO_BIAS if self.bias_at is None else self.bias_at + filters,
         )
         return [call]
 
@@ -79,9 +81,9 @@ class Linear:
         return [partial(dx.fill, 0), together(calls)]
 
     def weight_gradient(self, gradients: Array, dy: Array, samples: int) -> list[Call]:
-        bias = partial(_bias_gradient, gradients, self.bias_at, dy.reshape(*dy.shape[:3], -1))
+        bias = bias_gradient(gradients, self.bias_at, dy)
         if self.x.shape[3:5] == (1, 1) and len(self.taps) >= LANES:
-            return [*self._dense_weight_gradient(gradients, dy, samples), bias]
+            return [*self._dense_weight_gradient(gradients, dy, samples), *bias]
         call = products.bind(
             gradients,
             dy,
@@ -92,12 +94,12 @@ class Linear:
             mode=products.LANE_SUM,
             block=256,
         )
-        return [call, bias]
+        return [call, *bias]
 
     def _dense_weight_gradient(self, gradients: Array, dy: Array, samples: int) -> list[Call]:
         """With one pixel, summing lanes would cost more than the product: put inputs in lanes."""
         members, groups, inputs = self.x.shape[:3]
-        pitch = (-(-inputs // LANES) | 1) * LANES  # an odd number of cache lines spreads the rows
+        pitch = (ceil(inputs / LANES) | 1) * LANES  # an odd number of cache lines spreads the rows
         batch = aligned_zeros((members, groups * LANES, pitch), self.x.dtype)
         transpose = partial(from_lanes, batch, self.x.reshape(members, groups, inputs, LANES))
         return [transpose, *self._outer_product(gradients, dy, batch, samples)]
@@ -123,8 +125,13 @@ class Linear:
         )
 
 
+def bias_gradient(gradients: Array, bias_at: int | None, dy: Array) -> list[Call]:
+    by_filter = dy.reshape(*dy.shape[:3], -1)
+    return [] if bias_at is None else [partial(_sum_by_filter, gradients, bias_at, by_filter)]
+
+
 @kernel
-def _bias_gradient(gradients: Array, bias_at: int, dy: Array) -> None:
+def _sum_by_filter(gradients: Array, bias_at: int, dy: Array) -> None:
     members, groups, filters, length = dy.shape
     for member in range(members):
         for index in range(filters):

@@ -24,7 +24,7 @@ def update(
     for member in range(members):
         for part in range(2):
             row, start = coefficients[member, part], member * length
-            step = Step(row[0], row[1], row[2], row[3], row[4], row[5])
+            step = Step(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7])
             for at in range(start + edges[part], start + edges[part + 1], LANES):
                 weight, gradient = load(weights, at), load(gradients, at)
                 if optimizer == _SGD:

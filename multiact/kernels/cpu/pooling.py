@@ -43,6 +43,25 @@ def pool(
 
 
 @kernel
+def plane_means(y: Array, x: Array) -> None:
+    pixels = x.shape[1] * x.shape[2]
+    for plane in range(len(x)):
+        summed = zeros(x)
+        for pixel in range(plane * pixels, (plane + 1) * pixels):
+            summed = summed + load(x, pixel * LANES)
+        store(y, plane * LANES, summed / pixels)
+
+
+@kernel
+def spread_over_planes(dx: Array, dy: Array) -> None:
+    pixels = dx.shape[1] * dx.shape[2]
+    for plane in range(len(dx)):
+        share = load(dy, plane * LANES) / pixels
+        for pixel in range(plane * pixels, (plane + 1) * pixels):
+            store(dx, pixel * LANES, share)
+
+
+@kernel
 def unpool(dx: Array, winners: Array, dy: Array, window: Array, size: int, largest: bool) -> None:
     source = 0
     for plane in range(dy.shape[0]):

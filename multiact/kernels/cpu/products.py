@@ -10,7 +10,7 @@ lanes at a time; the mode says how `left` is read and `out` written.
 import itertools
 from collections.abc import Callable
 from functools import partial
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from multiact.kernels.cpu.threads import Call, threads_for, together
 # A tile's sums must stay in registers: there are 32 of 16 lanes with AVX-512, and else about 8.
 _TALLEST, _WIDEST = 6, 4 if cpu_has("avx512f") else 1
 _TILE_SHAPES = list(itertools.product(range(1, _TALLEST + 1), range(1, _WIDEST + 1)))
+Tables = tuple[Array, Array, Array, Array]
 NO_BIAS = -1
 
 SPREAD = 0  # `left` holds numbers, and `out` gets vectors
@@ -53,17 +54,27 @@ def bind(
     `bias` gives each row's starting value as an offset into `left`. Terms are taken `block` at a
     time, so that what neighbouring tiles share stays in the cache.
     """
-    tables = [
-        np.stack(np.broadcast_arrays(*offsets), axis=1).astype(np.intp)
-        for offsets in ((*rows, bias), columns, terms)
-    ]
-    tiles = _tiles(len(rows[0]), len(columns[0]))
+    *addresses, tiles = tables(rows, columns, terms, bias)
     flat = [array.reshape(len(array), -1) for array in (out, left, right)]
-    work = len(out) * vectors.LANES * prod(map(len, tables))
+    work = len(out) * vectors.LANES * prod(map(len, addresses))
     shares = np.array_split(tiles, threads or threads_for(work))
     return together(
-        [partial(_KERNELS[mode], *flat, *tables, share, block, add) for share in shares]
+        [partial(KERNELS[mode], *flat, *addresses, share, block, add) for share in shares]
     )
+
+
+def tables(
+    rows: tuple[Array, Array],
+    columns: tuple[Array, Array],
+    terms: tuple[Array, Array],
+    bias: Array | int = NO_BIAS,
+) -> Tables:
+    """The offsets and the tiles as a kernel takes them."""
+    by_row, by_column, by_term = (
+        np.stack(np.broadcast_arrays(*offsets), axis=1).astype(np.intp)
+        for offsets in ((*rows, bias), columns, terms)
+    )
+    return by_row, by_column, by_term, _tiles(len(by_row), len(by_column))
 
 
 def _tiles(rows: int, columns: int) -> Array:
@@ -75,7 +86,7 @@ def _tiles(rows: int, columns: int) -> Array:
 
 
 def _even_cuts(length: int, longest: int) -> tuple[Array, Array]:
-    pieces = -(-length // longest)
+    pieces = ceil(length / longest)
     edges = np.arange(pieces + 1) * length // pieces
     return edges[:-1], np.diff(edges)
 
@@ -176,12 +187,12 @@ def _product_kernel(mode: int) -> Callable[..., None]:
             for first in range(0, len(terms), block):
                 count = min(block, len(terms) - first)
                 for index in range(len(tiles)):
-                    tables = rows[tiles[index, 0]], columns[tiles[index, 1]], terms[first]
+                    own = rows[tiles[index, 0]], columns[tiles[index, 1]], terms[first]
                     shape = tiles[index, 2]
-                    _tile(mode, mine + tables, shape, count, add or first > 0, first == 0)
+                    _tile(mode, mine + own, shape, count, add or first > 0, first == 0)
 
     product.__qualname__ += f"_{mode}"  # Numba names its cache files and symbols by this
     return kernel(product)
 
 
-_KERNELS = {mode: _product_kernel(mode) for mode in (SPREAD, PAIRED, LANE_SUM)}
+KERNELS = {mode: _product_kernel(mode) for mode in (SPREAD, PAIRED, LANE_SUM)}

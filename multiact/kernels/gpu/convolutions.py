@@ -4,8 +4,6 @@ Libraries treat a pack as a grouped convolution, and are slow where a group has 
 the threads run along pixels and samples, so that the number of channels hardly matters.
 """
 
-from typing import NamedTuple
-
 import triton.language as tl
 from torch import Tensor
 
@@ -18,14 +16,11 @@ _BYTES_OF_SUMS = 384  # that a thread of `_weight_gradient` keeps in its registe
 _VECTORS_IN_A_PART, _THREADS = 1024, 32
 
 
-class Window(NamedTuple):
-    size: int
-    stride: int
-    padding: int
+Window = tuple[int, int, int]  # its size, stride and padding
 
 
 def convolve(
-    y: Tensor, x: Tensor, sources: Tensor, weight: Tensor, bias: Tensor, window: Window
+    y: Tensor, x: Tensor, sources: Tensor, weight: Tensor, bias: Tensor | None, window: Window
 ) -> None:
     """Member m reads x[sources[m]]. `bias` lies beside `weight` in memory."""
     _launch_sliding(y, x, sources, weight, bias, window, backward=False)

@@ -1,0 +1,2 @@
+activation: gelu
+gated: true

@@ -1,0 +1,2 @@
+activation: relu
+gated: true

@@ -1,0 +1,2 @@
+activation: silu
+gated: true

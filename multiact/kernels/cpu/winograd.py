@@ -1,0 +1,354 @@
+"""3×3 convolutions by Winograd's method, F(4×4, 3×3), as Lavin and Gray describe it.
+
+A patch of 6×6 inputs and the filters are each transformed. A 4×4 patch of outputs then takes 36
+multiplications for a pair of channels, where the direct way takes 144. With samples in the lanes,
+the transforms are plain vector arithmetic, and the 36 places are members of the one matrix product.
+"""
+
+from functools import partial
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from multiact.kernels.cpu import products
+from multiact.kernels.cpu.compiling import inlined, kernel
+from multiact.kernels.cpu.layout import Array, aligned_zeros
+from multiact.kernels.cpu.linear import bias_gradient, offsets
+from multiact.kernels.cpu.threads import Call, threads_for, together
+from multiact.kernels.cpu.vectors import LANES, load, store, zeros
+
+SIDE, SPAN, PLACES = 4, 6, 36  # of a patch of outputs, and of its inputs
+_FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_BYTES_IN_CACHE = 600_000  # of the transformed patches that are worked on at once
+_PATCHES_IN_A_SUM = 32  # of the weight gradient, where fewer would spend their time summing lanes
+_multiply, _multiply_and_sum_lanes = (
+    products.KERNELS[m] for m in (products.SPREAD, products.LANE_SUM)
+)
+
+
+def pays_off(channels: int, filters: int, height: int, width: int) -> bool:
+    """With few channels the transforms dominate, and with many the filters leave the cache."""
+    patches = ceil(height / SIDE) * ceil(width / SIDE)
+    saves_enough = PLACES * patches < 0.6 * 9 * height * width
+    return saves_enough and min(channels, filters) >= 8 and max(channels, filters) <= 256
+
+
+class Winograd:
+    """`y` is the convolution of `x`, both [members, groups, channels, height, width, lanes]."""
+
+    def __init__(
+        self, x: Array, y: Array, weight_at: int, bias_at: int | None, padding: int
+    ) -> None:
+        self.x, self.y, self.weight_at, self.bias_at, self.padding = (
+            x,
+            y,
+            weight_at,
+            bias_at,
+            padding,
+        )
+        self.filters, self.channels = y.shape[2], x.shape[2]
+        self.transform = np.kron(_FILTER, _FILTER).astype(x.dtype)
+        self.transformed = _scratch("filters", (PLACES, self.filters * self.channels), x.dtype)
+
+    def forward(self, weights: Array) -> list[Call]:
+        biases = np.zeros((len(weights), self.filters), weights.dtype)
+        if self.bias_at is not None:
+            biases = weights[:, self.bias_at : self.bias_at + self.filters]
+        strides = self.channels, 1
+        return self._convolution(
+            self.y, self.x, weights, biases, self.transform, strides, self.padding
+        )
+
+    def input_gradient(self, dx: Array, dy: Array, weights: Array) -> list[Call]:
+        """The convolution of `dy` with the filters flipped, and their two channels swapped."""
+        biases, flipped = (
+            np.zeros((len(weights), self.channels), dx.dtype),
+            self.transform[:, ::-1].copy(),
+        )
+        return self._convolution(
+            dx, dy, weights, biases, flipped, (1, self.channels), 2 - self.padding
+        )
+
+    def weight_gradient(self, gradients: Array, dy: Array, samples: int) -> list[Call]:
+        patches = _patches(dy)
+        count = min(len(patches), _PATCHES_IN_A_SUM)
+        left, right = (
+            _places(f"sum {role}", n, count, dy.dtype)
+            for role, n in enumerate((self.filters, self.channels))
+        )
+        summed = _scratch("sums", self.transformed.shape, dy.dtype)
+        tables = products.tables(
+            rows=(offsets((self.filters, self.channels)), offsets((self.filters, _pitch(count)))),
+            columns=(np.arange(self.channels), offsets((self.channels, _pitch(count)))),
+            terms=(offsets((count, LANES)),) * 2,
+        )
+        calls: list[Call] = []
+        for member, taps in enumerate(self._taps(gradients)):
+            x, spare = (
+                self.x[member % len(self.x)],
+                _scratch("sum patch", (PLACES * LANES,), dy.dtype),
+            )
+            operands = summed, dy[member], x, patches, self.padding, left, right, spare, tables
+            calls += [
+                partial(_weight_gradient, *operands),
+                partial(np.matmul, summed.T, self.transform, taps),
+            ]
+        return calls + bias_gradient(gradients, self.bias_at, dy)
+
+    def _convolution(
+        self,
+        y: Array,
+        x: Array,
+        weights: Array,
+        biases: Array,
+        transform: Array,
+        strides: tuple[int, int],
+        padding: int,
+    ) -> list[Call]:
+        filters, channels, patches = y.shape[2], x.shape[2], _patches(y)
+        fitting = _BYTES_IN_CACHE // (PLACES * (filters + channels) * LANES * x.itemsize)
+        count = max(4, fitting // 4 * 4)
+        tables = products.tables(
+            rows=(offsets((filters, _pitch(count))), offsets((filters, strides[0]))),
+            columns=(offsets((count, LANES)),) * 2,
+            terms=(offsets((channels, strides[1])), offsets((channels, _pitch(count)))),
+        )
+        shares = np.array_split(patches, threads_for(y[0].size * channels * 9 // 2))
+        scratches = [
+            (
+                _places(f"in {n}", channels, count, x.dtype),
+                _places(f"out {n}", filters, count, x.dtype),
+                _scratch(f"patch {n}", (PLACES * LANES,), x.dtype),
+            )
+            for n in range(len(shares))
+        ]
+        calls: list[Call] = []
+        for member, taps in enumerate(self._taps(weights)):
+            operands = (
+                y[member],
+                x[member % len(x)],
+                self.transformed,
+                biases[member],
+                padding,
+                tables,
+            )
+            calls.append(partial(np.matmul, transform, taps.T, self.transformed))
+            calls.append(
+                together(
+                    [
+                        partial(_convolve, *operands, share, *scratch)
+                        for share, scratch in zip(shares, scratches, strict=True)
+                    ]
+                )
+            )
+        return calls
+
+    def _taps(self, flat: Array) -> list[Array]:
+        """Each member's filters, as [filters × channels, 9]."""
+        length = self.filters * self.channels * 9
+        return [row[self.weight_at : self.weight_at + length].reshape(-1, 9) for row in flat]
+
+
+def _patches(y: Array) -> Array:
+    """(group, top, left) of each."""
+    _, groups, _, height, width, _ = y.shape
+    return np.ascontiguousarray(np.mgrid[:groups, :height:SIDE, :width:SIDE].reshape(3, -1).T)
+
+
+def _pitch(count: int) -> int:
+    """Of a channel's patches. An odd number of cache lines spreads them over the cache."""
+    return (count | 1) * LANES
+
+
+def _places(role: str, channels: int, count: int, dtype: Any) -> Array:
+    """[places, channels × patches × lanes]"""
+    return _scratch(role, (PLACES, (channels * _pitch(count) // LANES | 1) * LANES), dtype)
+
+
+_scratches: dict[tuple[str, Any], Array] = {}
+
+
+def _scratch(role: str, shape: tuple[int, ...], dtype: Any) -> Array:
+    """All layers share one buffer for each role, which then stays in the cache."""
+    size = int(np.prod(shape))
+    if len(_scratches.get((role, dtype), ())) < size:
+        _scratches[role, dtype] = aligned_zeros((size,), dtype)
+    return _scratches[role, dtype][:size].reshape(shape)
+
+
+@kernel
+def _convolve(
+    y: Array,
+    x: Array,
+    filters: Array,
+    bias: Array,
+    padding: int,
+    tables: products.Tables,
+    patches: Array,
+    inputs: Array,
+    outputs: Array,
+    spare: Array,
+) -> None:
+    rows, columns, terms, tiles = tables
+    for first in range(0, len(patches), len(columns)):
+        some = patches[first : first + len(columns)]
+        _transform_inputs(inputs, x, some, padding, (len(columns) | 1) * LANES, spare)
+        _multiply(outputs, filters, inputs, rows, columns, terms, tiles, len(terms), False)
+        _transform_outputs(y, outputs, some, bias, (len(columns) | 1) * LANES, spare)
+
+
+@kernel
+def _weight_gradient(
+    summed: Array,
+    dy: Array,
+    x: Array,
+    patches: Array,
+    padding: int,
+    left: Array,
+    right: Array,
+    spare: Array,
+    tables: products.Tables,
+) -> None:
+    rows, columns, terms, tiles = tables
+    for first in range(0, len(patches), len(terms)):
+        some = patches[first : first + len(terms)]
+        _transform_gradients(left, dy, some, (len(terms) | 1) * LANES, spare)
+        _transform_inputs(right, x, some, padding, (len(terms) | 1) * LANES, spare)
+        _multiply_and_sum_lanes(
+            summed, left, right, rows, columns, terms[: len(some)], tiles, len(terms), first > 0
+        )
+
+
+@kernel
+def _transform_inputs(
+    places: Array, x: Array, patches: Array, padding: int, pitch: int, spare: Array
+) -> None:
+    stride = places.shape[1]
+    for channel in range(x.shape[1]):
+        for index in range(len(patches)):
+            plane = x[patches[index, 0], channel]
+            top, left = patches[index, 1] - padding, patches[index, 2] - padding
+            for row in range(SPAN):
+                _store_six(
+                    spare, row * LANES, SPAN * LANES, _of_inputs(_line(plane, top + row, left))
+                )
+            for column in range(SPAN):
+                line = _of_inputs(_load_six(spare, column * SPAN * LANES, LANES))
+                _store_six(
+                    places, column * stride + channel * pitch + index * LANES, SPAN * stride, line
+                )
+
+
+@kernel
+def _transform_gradients(
+    places: Array, dy: Array, patches: Array, pitch: int, spare: Array
+) -> None:
+    stride = places.shape[1]
+    for channel in range(dy.shape[1]):
+        for index in range(len(patches)):
+            plane, top, left = dy[patches[index, 0], channel], patches[index, 1], patches[index, 2]
+            for row in range(SIDE):
+                _store_six(
+                    spare, row * LANES, SPAN * LANES, _of_gradients(_line(plane, top + row, left))
+                )
+            for column in range(SPAN):
+                line = _of_gradients(_load_six(spare, column * SPAN * LANES, LANES))
+                _store_six(
+                    places, column * stride + channel * pitch + index * LANES, SPAN * stride, line
+                )
+
+
+@kernel
+def _transform_outputs(
+    y: Array, places: Array, patches: Array, bias: Array, pitch: int, spare: Array
+) -> None:
+    stride, (height, width) = places.shape[1], y.shape[2:4]
+    for channel in range(y.shape[1]):
+        for index in range(len(patches)):
+            plane, top, left = y[patches[index, 0], channel], patches[index, 1], patches[index, 2]
+            for column in range(SPAN):
+                line = _of_outputs(
+                    _load_six(
+                        places, column * stride + channel * pitch + index * LANES, SPAN * stride
+                    )
+                )
+                for row in range(SIDE):
+                    store(spare, (row * SPAN + column) * LANES, line[row])
+            for row in range(min(SIDE, height - top)):
+                line = _of_outputs(_load_six(spare, row * SPAN * LANES, LANES))
+                for column in range(SIDE):
+                    if left + column < width:
+                        store(
+                            plane,
+                            ((top + row) * width + left + column) * LANES,
+                            line[column] + bias[channel],
+                        )
+
+
+@inlined
+def _of_inputs(line: Any) -> Any:
+    a, b, c, d, e, f = line
+    even, odd, near, far = e - 4 * c, d - 4 * b, e - c, 2 * (d - b)
+    return 4 * (a - c) + near, even + odd, even - odd, near + far, near - far, f - d - 2 * far
+
+
+@inlined
+def _of_outputs(line: Any) -> Any:
+    a, b, c, d, e, f = line
+    inner_sum, inner_gap, outer_sum, outer_gap = b + c, b - c, d + e, d - e
+    return (
+        a + inner_sum + outer_sum,
+        inner_gap + 2 * outer_gap,
+        inner_sum + 4 * outer_sum,
+        inner_gap + 8 * outer_gap + f,
+    )
+
+
+@inlined
+def _of_gradients(line: Any) -> Any:
+    """The transpose of `_of_outputs`. It reads only the first four."""
+    a, b, c, d = line[:SIDE]
+    even, odd, far_even, far_odd = a + c, b + d, a + 4 * c, 2 * b + 8 * d
+    return a, even + odd, even - odd, far_even + far_odd, far_even - far_odd, d
+
+
+@inlined
+def _line(plane: Array, row: int, left: int) -> Any:
+    """Six pixels from `left` on. Those outside the plane are 0."""
+    height, width, _ = plane.shape
+    if 0 <= row < height and left >= 0 and left + SPAN <= width:
+        return _load_six(plane, (row * width + left) * LANES, LANES)
+    return (
+        _pixel(plane, row, left),
+        _pixel(plane, row, left + 1),
+        _pixel(plane, row, left + 2),
+        _pixel(plane, row, left + 3),
+        _pixel(plane, row, left + 4),
+        _pixel(plane, row, left + 5),
+    )
+
+
+@inlined
+def _pixel(plane: Array, row: int, column: int) -> Any:
+    height, width, _ = plane.shape
+    is_inside = 0 <= row < height and 0 <= column < width
+    return load(plane, (row * width + column) * LANES) if is_inside else zeros(plane)
+
+
+@inlined
+def _load_six(array: Array, at: int, step: int) -> Any:
+    return (
+        load(array, at),
+        load(array, at + step),
+        load(array, at + 2 * step),
+        load(array, at + 3 * step),
+        load(array, at + 4 * step),
+        load(array, at + 5 * step),
+    )
+
+
+@inlined
+def _store_six(array: Array, at: int, step: int, line: Any) -> None:
+    for index in range(SPAN):
+        store(array, at + index * step, line[index])

@@ -1,0 +1,1 @@
+"""An architecture, a scheme and a seed become an ordinary `nn.Module`."""
