@@ -24,6 +24,7 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.activations
+	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.counts
 
 published: .venv/.with-base

@@ -72,3 +72,17 @@ class Report:
 
     def print(self):
         print("REPORT", json.dumps(vars(self)), flush=True)
+
+
+def microseconds_per_sample(step, batch, seconds=4):
+    """The median step. Processes wait for each other, so that all cores are busy throughout."""
+    for number in range(3):
+        step(number)
+    print("ready", flush=True)
+    input()
+    times = []
+    while sum(times) < seconds:
+        start = time.perf_counter()
+        step(3 + len(times))
+        times.append(time.perf_counter() - start)
+    return 1e6 * float(np.median(times)) / batch

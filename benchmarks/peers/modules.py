@@ -6,7 +6,9 @@ from torch.nn import functional
 
 
 def normed(channels, filters, kernel=3, stride=1, groups=1, bias=False):
-    convolution = nn.Conv2d(channels, filters, kernel, stride, kernel // 2, groups=groups, bias=bias)
+    convolution = nn.Conv2d(
+        channels, filters, kernel, stride, kernel // 2, groups=groups, bias=bias
+    )
     return nn.Sequential(convolution, nn.BatchNorm2d(filters))
 
 
@@ -41,7 +43,9 @@ def resnet20():
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        layer = nn.TransformerEncoderLayer(128, 4, 512, 0, "gelu", batch_first=True, norm_first=True)
+        layer = nn.TransformerEncoderLayer(
+            128, 4, 512, 0, "gelu", batch_first=True, norm_first=True
+        )
         self.embedding, self.positions = nn.Linear(48, 128), nn.Parameter(torch.zeros(64, 128))
         self.encoder = nn.TransformerEncoder(layer, 4, nn.LayerNorm(128), False)
         self.head = nn.Linear(128, 10)
@@ -84,7 +88,10 @@ class Recurrent(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.convolution, self.gru = nn.Conv2d(1, 16, 3, padding=1), nn.GRU(16 * 14, 64, batch_first=True)
+        self.convolution, self.gru = (
+            nn.Conv2d(1, 16, 3, padding=1),
+            nn.GRU(16 * 14, 64, batch_first=True),
+        )
         self.last = nn.Linear(64, 10)
 
     def forward(self, x):

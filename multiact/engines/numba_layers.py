@@ -77,7 +77,10 @@ def has_kernel(layer: layers.Layer, window: Window | None) -> bool:
 
 def is_winograd(layer: layers.Layer, window: Window | None) -> bool:
     is_three_by_three = window is not None and window[:2] == (3, 1) and window.padding <= 2
-    return is_three_by_three and winograd.pays_off(layer.inputs[0].shape[0], *layer.shape)
+    is_whole = isinstance(layer, layers.Convolution) and layer.groups == 1
+    return (
+        is_three_by_three and is_whole and winograd.pays_off(layer.inputs[0].shape[0], *layer.shape)
+    )
 
 
 def _product(job: Job) -> tuple[Buffer, Backward]:
@@ -88,25 +91,32 @@ def _product(job: Job) -> tuple[Buffer, Backward]:
     )
     assert window is not None
     parameters, margin = (stage.offsets["weight"], stage.offsets.get("bias")), window.padding
-    layer: Linear | winograd.Winograd
+    groups = stage.layer.groups if isinstance(stage.layer, layers.Convolution) else 1
+    parts: list[Linear | winograd.Winograd]
     if is_winograd(stage.layer, window):
-        layer, margin = winograd.Winograd(x.array, y.array, *parameters, margin), 0
+        parts, margin = [winograd.Winograd(x.array, y.array, *parameters, margin)], 0
     else:
         source = x
         if margin:
             source = program.buffers.new(_padded(x, margin), len(x.array))
             program.forward.append(partial(np.copyto, _inside(source, margin), x.array))
         kind = bfloat16.PairedDense if stage.rounds else Linear
-        layer = kind(source.array, y.array, *parameters, window.size, window.stride)
-    program.forward += layer.forward(program.weights)
+        arguments = source.array, y.array, *parameters, window.size, window.stride
+        parts = [kind(*arguments, part, groups) for part in range(groups)]
+    for part in parts:
+        program.forward += part.forward(program.weights)
 
     def backward(dy: Buffer) -> list[Buffer | None]:
-        program.backward += layer.weight_gradient(program.gradients, dy.array, program.batch_size)
+        for part in parts:
+            program.backward += part.weight_gradient(
+                program.gradients, dy.array, program.batch_size
+            )
         if not job.passes_on():
             return [None]
         dx = program.buffers.used(x.shape)
         target = program.buffers.used(_padded(x, margin)) if margin else dx
-        program.backward += layer.input_gradient(target.array, dy.array, program.weights)
+        for part in parts:
+            program.backward += part.input_gradient(target.array, dy.array, program.weights)
         if margin:
             program.backward.append(partial(np.copyto, dx.array, _inside(target, margin)))
             program.buffers.release(target)

@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from multiact.conversion.converting import copied
-from multiact.conversion.recording import trying
 from multiact.data.batches import Batches
 from multiact.data.resident import Data, Split
 from multiact.engines.blueprint import blueprint_of
 from multiact.engines.layers import Dropout, Unpackable
 from multiact.engines.precision import mixed_precision, round_products
+from multiact.engines.tuning import put_channels_last, tune_for_the_cpu
 from multiact.models.building import build_model, count_passes_from
 from multiact.nn.activation import sites_of
 from multiact.nn.dropout import KeyedPass
@@ -37,8 +36,9 @@ class SingleEngine:
         self.model.to(data.device, data.scale.dtype)
         if not is_the_users:
             round_products(self.model, self.run.experiment.precision)
-        if not is_the_users or self._takes_channels_last():
-            _put_channels_last(self.model)
+            put_channels_last(self.model)
+        elif data.device.type == "cpu":
+            tune_for_the_cpu(self.model, data.scaled(data.train.inputs[:2]))
         of_sites = {each for site in sites_of(self.model) for each in site.parameters()}
         self.of_sites = [each for each in self.model.parameters() if each in of_sites]
         self.of_layers = [each for each in self.model.parameters() if each not in of_sites]
@@ -127,18 +127,6 @@ class SingleEngine:
             return any(isinstance(layer, Dropout) for layer in blueprint)
         return False
 
-    def _takes_channels_last(self) -> bool:
-        """Convolutions on the CPU are faster so, but a model may rely on `.view`."""
-        convolves = any(isinstance(module, nn.Conv2d) for module in self.model.modules())
-        if not convolves or self.data.device.type != "cpu":
-            return False
-        tried = copied(self.model)
-        _put_channels_last(tried)
-        with suppress(RuntimeError), trying(tried, training=True):
-            tried(self.data.scaled(self.data.train.inputs[:2])).sum().backward()
-            return True
-        return False
-
     def _seed_users_code(self, key: int) -> None:
         """What it draws must not depend on where a run resumed."""
         seed_global_generators(key)
@@ -156,12 +144,6 @@ class SingleEngine:
             return torch.optim.SGD(groups, momentum=training.momentum, fused=True)
         adam = torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam
         return adam(groups, betas=(BETA1, training.beta2), eps=training.eps, fused=True)
-
-
-def _put_channels_last(model: nn.Module) -> None:
-    for module in model.modules():
-        if isinstance(module, nn.Conv2d):
-            module.to(memory_format=torch.channels_last)
 
 
 def _on_the_host(tensor: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ class TritonBackend:
                 return partial(self._reshape, stage)
             case layers.Dense() if window:
                 return partial(self._dense, stage)
-            case layers.Convolution() if window and not stage.rounds:
+            case layers.Convolution(groups=1) if window and not stage.rounds:
                 return partial(self._convolution, stage, window)
             case layers.Pooling():
                 return partial(self._pooling, stage, stage.layer)

@@ -1,4 +1,4 @@
-"""The products that both sets of kernels can do: dense layers, and plain square convolutions."""
+"""The products that kernels can do: dense layers, and convolutions with square windows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,5 +22,4 @@ def window_of(layer: layers.Layer, weight_shape: Sequence[int] | None) -> Window
     by_name = {"valid": 0, "same": height // 2 if height % 2 else None}
     padding = by_name[layer.padding] if isinstance(layer.padding, str) else layer.padding
     is_even = height == width and isinstance(layer.stride, int) and isinstance(padding, int)
-    is_plain = layer.dilation == 1 and layer.groups == 1
-    return Window(height, layer.stride, padding) if is_even and is_plain else None  # type: ignore[arg-type]
+    return Window(height, layer.stride, padding) if is_even and layer.dilation == 1 else None  # type: ignore[arg-type]

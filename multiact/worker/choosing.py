@@ -48,6 +48,7 @@ def _pytorch_is_faster(experiment: Experiment, profile: Profile, threads: int) -
     borrowed = wide = 0
     for layer, window in profile.layers:
         is_convolution, channels = isinstance(layer, layers.Convolution), layer.inputs[0].shape[0]
+        channels //= layer.groups if isinstance(layer, layers.Convolution) else 1
         is_wide = is_convolution and channels >= WIDE_CHANNELS
         rounds = is_wide and experiment.precision == "bfloat16" and multiplies_bfloat16(_CPU)
         if rounds or not has_kernel(layer, window):

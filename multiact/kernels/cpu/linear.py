@@ -32,22 +32,28 @@ class Linear:
     bias_at: int | None
     size: int = 1
     stride: int = 1
+    part: int = 0  # which of a grouped convolution's `parts` this is
+    parts: int = 1
 
     def __post_init__(self) -> None:
         _, groups, channels, height, width, _ = self.x.shape
         _, _, filters, rows, columns, _ = self.y.shape
         line, plane = width * LANES, height * width * LANES
-        self.taps = offsets((channels, plane), (self.size, line), (self.size, LANES))
+        own_channels, own_filters = channels // self.parts, filters // self.parts
+        first_channel, self.first_filter = self.part * own_channels, self.part * own_filters
+        self.taps = offsets((own_channels, plane), (self.size, line), (self.size, LANES))
+        self.taps += first_channel * plane
         self.windows = offsets(
             (groups, channels * plane), (rows, self.stride * line), (columns, self.stride * LANES)
         )
-        self.planes = offsets((filters, rows * columns * LANES))
+        own = self.first_filter + np.arange(own_filters)
+        self.planes = own * (rows * columns * LANES)
         self.pixels = offsets((groups, filters * rows * columns * LANES), (rows * columns, LANES))
-        self.filters = self.weight_at + offsets((filters, len(self.taps)))
+        self.filters = self.weight_at + own * len(self.taps)
         self.entries = np.arange(len(self.taps))
 
     def forward(self, weights: Array) -> list[Call]:
-        filters = np.arange(len(self.filters))
+        filters = self.first_filter + np.arange(len(self.filters))
         call = products.bind(
             self.y,
             weights,
@@ -78,11 +84,11 @@ class Linear:
             bind(columns=(windows.ravel(), pixels.ravel()), add=True, threads=1)
             for windows, pixels in np.array_split(by_group, threads, axis=1)
         ]
-        return [partial(dx.fill, 0), together(calls)]
+        return [partial(dx.fill, 0), together(calls)] if self.part == 0 else [together(calls)]
 
     def weight_gradient(self, gradients: Array, dy: Array, samples: int) -> list[Call]:
-        bias = bias_gradient(gradients, self.bias_at, dy)
-        if self.x.shape[3:5] == (1, 1) and len(self.taps) >= LANES:
+        bias = bias_gradient(gradients, self.bias_at, dy) if self.part == 0 else []
+        if self.x.shape[3:5] == (1, 1) and len(self.taps) >= LANES and self.parts == 1:
             return [*self._dense_weight_gradient(gradients, dy, samples), *bias]
         call = products.bind(
             gradients,

@@ -132,6 +132,23 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring the vector at `offset` into the cache. Any offset is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.gep(data_of(context, builder, array, values[0]), [values[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, to_second_level, as_data = INT(0), INT(2), INT(1)
+        builder.call(
+            function,
+            [builder.bitcast(pointer, cgutils.voidptr_t), to_read, to_second_level, as_data],
+        )
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def zeros(_: Any, array: Any) -> Any:
     """A vector of the array's type."""
     vector = Vector(array.dtype)

@@ -16,12 +16,11 @@ from multiact.kernels.cpu.compiling import inlined, kernel
 from multiact.kernels.cpu.layout import Array, aligned_zeros
 from multiact.kernels.cpu.linear import bias_gradient, offsets
 from multiact.kernels.cpu.threads import Call, threads_for, together
-from multiact.kernels.cpu.vectors import LANES, load, store, zeros
+from multiact.kernels.cpu.vectors import LANES, load, prefetch, store, zeros
 
 SIDE, SPAN, PLACES = 4, 6, 36  # of a patch of outputs, and of its inputs
 _FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_BYTES_IN_CACHE = 600_000  # of the transformed patches that are worked on at once
-_PATCHES_IN_A_SUM = 32  # of the weight gradient, where fewer would spend their time summing lanes
+_PATCHES_AT_ONCE = 4  # whose transforms stay in the cache
 _multiply, _multiply_and_sum_lanes = (
     products.KERNELS[m] for m in (products.SPREAD, products.LANE_SUM)
 )
@@ -72,7 +71,8 @@ class Winograd:
 
     def weight_gradient(self, gradients: Array, dy: Array, samples: int) -> list[Call]:
         patches = _patches(dy)
-        count = min(len(patches), _PATCHES_IN_A_SUM)
+        # Many channels make many sums over lanes, which are then shared by more patches.
+        count = min(len(patches), max(8, min(32, self.channels // 2)))
         left, right = (
             _places(f"sum {role}", n, count, dy.dtype)
             for role, n in enumerate((self.filters, self.channels))
@@ -107,8 +107,7 @@ class Winograd:
         padding: int,
     ) -> list[Call]:
         filters, channels, patches = y.shape[2], x.shape[2], _patches(y)
-        fitting = _BYTES_IN_CACHE // (PLACES * (filters + channels) * LANES * x.itemsize)
-        count = max(4, fitting // 4 * 4)
+        count = _PATCHES_AT_ONCE
         tables = products.tables(
             rows=(offsets((filters, _pitch(count))), offsets((filters, strides[0]))),
             columns=(offsets((count, LANES)),) * 2,
@@ -194,7 +193,22 @@ def _convolve(
     for first in range(0, len(patches), len(columns)):
         some = patches[first : first + len(columns)]
         _transform_inputs(inputs, x, some, padding, (len(columns) | 1) * LANES, spare)
-        _multiply(outputs, filters, inputs, rows, columns, terms, tiles, len(terms), False)
+        coming = patches[first + len(columns) : first + 2 * len(columns)]
+        for place in range(PLACES):
+            _fetch(y, some, place, SIDE)
+            _fetch(x, coming, place, SIDE + 1)
+            one = slice(place, place + 1)
+            _multiply(
+                outputs[one],
+                filters[one],
+                inputs[one],
+                rows,
+                columns,
+                terms,
+                tiles,
+                len(terms),
+                False,
+            )
         _transform_outputs(y, outputs, some, bias, (len(columns) | 1) * LANES, spare)
 
 
@@ -215,9 +229,14 @@ def _weight_gradient(
         some = patches[first : first + len(terms)]
         _transform_gradients(left, dy, some, (len(terms) | 1) * LANES, spare)
         _transform_inputs(right, x, some, padding, (len(terms) | 1) * LANES, spare)
-        _multiply_and_sum_lanes(
-            summed, left, right, rows, columns, terms[: len(some)], tiles, len(terms), first > 0
-        )
+        coming, own = patches[first + len(terms) : first + 2 * len(terms)], terms[: len(some)]
+        for place in range(PLACES):
+            _fetch(dy, coming, place, SIDE)
+            _fetch(x, coming, place, SIDE + 1)
+            one = slice(place, place + 1)
+            _multiply_and_sum_lanes(
+                summed[one], left[one], right[one], rows, columns, own, tiles, len(own), first > 0
+            )
 
 
 @kernel
@@ -284,6 +303,19 @@ def _transform_outputs(
                             ((top + row) * width + left + column) * LANES,
                             line[column] + bias[channel],
                         )
+
+
+@kernel
+def _fetch(images: Array, patches: Array, part: int, rows: int) -> None:
+    """One of PLACES parts of what a transform will touch, so that memory works beside a product."""
+    _, channels, height, width, _ = images.shape
+    pairs = channels * len(patches)
+    for pair in range(part * pairs // PLACES, (part + 1) * pairs // PLACES):
+        channel, index = divmod(pair, len(patches))
+        plane, top, left = images[patches[index, 0], channel], patches[index, 1], patches[index, 2]
+        for row in range(top, min(top + rows, height)):
+            for column in range(SIDE):
+                prefetch(plane, (row * width + left + column) * LANES)
 
 
 @inlined
