@@ -1,6 +1,7 @@
 import importlib
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ from multiact.config.reading import read_request
 from multiact.data import resident, sources
 from multiact.identity import fingerprints
 from multiact.nn import graphing
+from multiact.results import report
 from multiact.runner import pool
 from multiact.runner.runner import Runner
 from multiact.spec.run import Run
@@ -102,6 +104,12 @@ def forget_users_files(folder):
     importlib.invalidate_caches()
 
 
+@pytest.fixture(autouse=True)
+def figures_only_where_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr(report, "_KINDS", [])
+
+
 @pytest.fixture
 def multiact(folder, capsys):
     """A command, run in this process to save time. `start` gives a real one."""
@@ -122,11 +130,18 @@ def multiact(folder, capsys):
     return run
 
 
+def hearing_ctrl_c():
+    """Tests that run in the background would otherwise pass their deafness on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*arguments, **how):
     """The command as a process, in a group of its own, as a shell starts it."""
     command = [sys.executable, "-m", "multiact", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, start_new_session=True, **pipes | how)
+    return subprocess.Popen(
+        command, start_new_session=True, preexec_fn=hearing_ctrl_c, **pipes | how
+    )
 
 
 def finish(*arguments, **how):

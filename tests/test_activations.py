@@ -24,6 +24,7 @@ def learnt_by(folder, *overrides, engine="auto"):
     return [[p.detach() for s in sites_of(model) for p in s.parameters()] for model in models]
 
 
+@pytest.mark.draws
 def test_a_formula_and_a_path_stand_beside_names_with_verdicts(multiact, folder):
     schemes = 'scheme=relu,gelu,"x * tanh(exp(x))",leaky_relu(x, 0.2),peoples_activations.Swish'
     finished = multiact(schemes, "seed=0,1,2", *TINY, "name=t")

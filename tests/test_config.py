@@ -49,6 +49,7 @@ def test_every_sweep_has_its_size():
         "absolute_deep": 8,
         "flags": 600,
         "depth": 300,
+        "resnet": 32,
         "abs_mixtures": 60,
     }
 

@@ -8,7 +8,7 @@ from functools import partial
 import kernel_oracle
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -16,6 +16,7 @@ from multiact import MultiActivation
 from multiact.engines.numba_backend import NumbaBackend
 from multiact.kernels.cpu import threads
 from multiact.kernels.cpu.compiling import cpu_has
+from multiact.nn.blocks import UnitNorm
 from multiact.spec.activation import CATALOGUE
 
 samples = st.integers(1, 40)
@@ -75,6 +76,37 @@ def test_mixtures(palette, count, dtype):
     agrees_with_pytorch(layers, (2, 3, 2), count, dtype)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@settings(max_examples=12)
+@given(
+    channels=st.tuples(st.integers(8, 20), st.integers(8, 20)),
+    groups=st.sampled_from([1, 1, 3]),
+    padding=st.integers(0, 2),
+    sides=st.tuples(st.integers(6, 13), st.integers(6, 13)),
+    count=samples,
+)
+def test_three_by_three_and_grouped_convolutions(channels, groups, padding, sides, count, dtype):
+    a, b = (groups * each for each in channels)
+
+    def layers():
+        return [nn.Conv2d(2, a, 1), nn.Conv2d(a, b, 3, 1, padding, groups=groups, bias=a > b)]
+
+    agrees_with_pytorch(layers, (2, *sides), count, dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@settings(max_examples=12)
+@given(size=st.integers(1, 3), sides=st.tuples(*[st.integers(3, 7)] * 2), count=st.integers(2, 40))
+def test_norms(size, sides, count, dtype):
+    def layers():
+        norm = nn.BatchNorm2d(5)
+        nn.init.normal_(norm.weight)  # a negative one turns a window's least into its largest
+        pooling = nn.MaxPool2d(size), nn.Conv2d(5, 6, 1), UnitNorm(6), nn.AdaptiveAvgPool2d(1)
+        return [nn.Conv2d(2, 5, 1, bias=False), norm, *pooling]
+
+    agrees_with_pytorch(layers, (2, *sides), count, dtype)
+
+
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is that process")
 def test_on_a_cpu_with_no_wide_vectors():
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
@@ -94,7 +126,13 @@ def test_threads_share_out_each_product(monkeypatch):
     monkeypatch.setattr(threads, "_MULTIPLICATIONS_PER_THREAD", 1)
 
     def layers():
-        return [nn.Conv2d(2, 5, 3), nn.Conv2d(5, 7, 3), nn.Flatten(), nn.Linear(63, 9)]
+        return [
+            nn.Conv2d(2, 8, 3),
+            nn.Conv2d(8, 9, 3),
+            nn.BatchNorm2d(9),
+            nn.Flatten(),
+            nn.Linear(144, 9),
+        ]
 
     on_three = partial(NumbaBackend, shared_inputs=False, threads=3)
-    kernel_oracle.agrees_with_pytorch(on_three, layers, (2, 7, 7), 70, torch.float32)
+    kernel_oracle.agrees_with_pytorch(on_three, layers, (2, 8, 8), 70, torch.float32)

@@ -169,6 +169,20 @@ def test_the_ladder_agrees_with_members_changing_rung_at_different_epochs(backen
     assert len({len(history) for history in histories}) > 1
 
 
+@pytest.mark.parametrize("scaling", ["symmetric", "standard"])
+def test_skipping_a_background_changes_only_rounding(folder, scaling):
+    random = np.random.default_rng(0)
+    ink = random.integers(256, size=(170, 7, 9), dtype=np.uint8) * (
+        random.random((170, 7, 9)) < 0.2
+    )
+    np.savez("paper.npz", x_train=255 - ink, y_train=np.arange(170) % 3)
+    data = ("dataset=npz", "dataset.path=paper.npz", f"architecture.scaling={scaling}")
+    runs = runs_of(*SMALL, *data, "architecture.width=150", "seed=0,1", "training.clip=1")
+    engine = PackEngine(runs, data_for(runs[0].experiment, DATA, "cpu"))
+    assert engine.network.sole_reader_of_inputs().background is not None
+    assert_pack_agrees(runs, ("cpu", CPU_KERNELS))
+
+
 def test_finished_members_leave_the_engine():
     sizes = []
 

@@ -22,7 +22,7 @@ def test_the_examples_of_the_guide_run(folder):
             assert done.returncode == 0, done.stderr
             outputs.append(done.stdout + done.stderr)
     model, _, data, activation, library = outputs
-    assert "net is not a layer list" in model
+    assert "0: ReLU at 2, 32 units" in model
     assert re.search(r"holding out 3\d of 178 samples, stratified", data)
     assert "my_activations.snake" in activation
     assert re.fullmatch(r"tensor\(\d\)\n", library)

@@ -10,7 +10,6 @@ from conftest import DATA, TINY, expansion_of, forget_users_files, options_for, 
 from multiact.commands import collect
 from multiact.errors import InputError
 from multiact.identity import fingerprints
-from multiact.results import report
 from multiact.spec import run as run_module
 
 MODEL = ("architecture=custom", "architecture._target_=mine.net")
@@ -19,11 +18,6 @@ from torch import nn
 def net():
     return nn.Sequential(nn.Flatten(), nn.Linear(64, {0}), nn.ReLU(), nn.Linear({0}, 10))
 """
-
-
-@pytest.fixture(autouse=True)
-def without_reports(monkeypatch):
-    monkeypatch.setattr(report, "_KINDS", [])
 
 
 def save_points(name, seed=0):

@@ -36,7 +36,7 @@ def test_a_gpu_takes_hundreds_of_members_in_one_pack(folder):
     assert len(packs_of(runs, options_for(folder), [UNKNOWN_GPU])) == 1
 
 
-@pytest.mark.parametrize(("channels", "engine"), [(16, "pack"), (128, "single")])
+@pytest.mark.parametrize(("channels", "engine"), [(16, "pack"), (300, "single")])
 def test_wide_convolutions_are_left_to_pytorch_on_the_cpu(folder, channels, engine):
     block = f"{{conv:{{channels:{channels},kernel:3}}}},site"
     layers = f"architecture.layers=[{block},{block},flatten,{{dense:classes}}]"

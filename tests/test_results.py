@@ -174,6 +174,7 @@ def test_the_vote_and_the_published_figure(folder):
     assert summary.published.fillna(0).tolist() == [0, 99.44]
 
 
+@pytest.mark.draws
 def test_missing_failed_and_diverged_runs_show_in_every_format(folder, capsys):
     runs = runs_of("seed=range(4)")
     states = [(90, "done"), (10, "diverged"), (None, "failed")]
@@ -185,6 +186,7 @@ def test_missing_failed_and_diverged_runs_show_in_every_format(folder, capsys):
         assert all(f"1 {state}" in text for state in ("diverged", "failed", "missing"))
 
 
+@pytest.mark.draws
 def test_names_stay_text(folder):
     names = ["=1+1", 'a,"b"|c', "<script>x</script>", "_50%_ $x^$ & \\input{#}", "[1]"]
     settings = runs_of()[0].experiment.settings

@@ -20,11 +20,6 @@ from multiact.runs.record import WEIGHTS
 from multiact.runs.store import Store
 
 
-@pytest.fixture(autouse=True)
-def without_reports(monkeypatch):
-    monkeypatch.setattr(report, "_KINDS", [])
-
-
 @pytest.fixture
 def format_1(folder):
     """What commit 529b13a made of the commands in commands.txt, with `load`'s outputs."""

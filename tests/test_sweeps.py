@@ -82,7 +82,7 @@ def test_a_rerun_killed_at_random_moments_mixes_nothing_and_ends_as_an_unbroken_
     duration = pd.read_csv("outputs/t/runs.csv").seconds.sum() / 2
     moments, kills, first, finished = random.Random(0), 0, written_at(output_dir), {}
     while True:
-        process = start(*sweep, "rerun=true", f"checkpoint_seconds={duration / 100:.4f}")
+        process = start(*sweep, "rerun=true", f"checkpoint_seconds={duration / 8:.4f}")
         earlier = checkpoints(output_dir)
         wait_for(lambda p=process, e=earlier: checkpoints(output_dir) != e or p.poll() is not None)
         time.sleep(duration * moments.uniform(0.15, 0.3) * 3**kills)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from multiact.tasks.classification import Classification, Task
 from multiact.tasks.metrics import SPLITS
 
 _MOST_OF_A_GPU = 0.5
+_MOST_BESIDE_A_BACKGROUND = 0.3
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ class Data:
         """Those that have samples, by name."""
         names = (*SPLITS, "plane")
         return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    @cached_property
+    def background(self) -> Tensor | None:
+        """A scaled input of the commonest value, if few numbers in the training inputs differ."""
+        some = self.train.inputs[:: 1 + self.train.inputs.numel() // 200_000]
+        commonest = some.flatten().median()  # which it is, if most are that value
+        if (some != commonest).float().mean() > _MOST_BESIDE_A_BACKGROUND:
+            return None
+        return self.scaled(commonest.expand(1, *self.shape).contiguous())
 
     def scaled(self, inputs: Tensor) -> Tensor:
         if self.device.type == "cuda":  # where one pass is quicker, though not on the CPU

@@ -35,6 +35,8 @@ class Stage:
     # It is needed only if one of the site's activations can fall.
     ranked_by: PackedSite | None = None
     rounds: bool = False  # whether its products read bfloat16
+    # For a dense layer whose inputs are mostly this. Its weights then lie input by input.
+    background: Tensor | None = None
 
     @property
     def sources(self) -> list[int]:
@@ -48,10 +50,20 @@ class Stage:
         """This layer's part of [members, all parameters], by role."""
         if self.site:
             return {"learnt": self.site.learnt(flat)} if self.site.rows else {}
-        return {
-            role: flat[:, start : start + self.shapes[role].numel()].unflatten(1, self.shapes[role])
-            for role, start in self.offsets.items()
-        }
+        views = {}
+        for role, start in self.offsets.items():
+            stored = self.stored_shape(role)
+            views[role] = flat[:, start : start + stored.numel()].unflatten(1, stored)
+        if self.background is not None:
+            units, inputs = self.shapes["weight"]
+            views["weight"] = views["weight"][:, :inputs, :units].mT
+        return views
+
+    def stored_shape(self, role: str) -> torch.Size:
+        if role == "weight" and self.background is not None:
+            units, inputs = self.shapes[role]
+            return torch.Size([_aligned(inputs), _aligned(units)])
+        return self.shapes[role]
 
 
 class Network:
@@ -69,8 +81,12 @@ class Network:
         like: Tensor,
         precision: str = "",
         seeds: Sequence[int] = (),
+        background: Tensor | None = None,
     ) -> None:
-        """The weights get the device and type of `like`. `seeds` serve PyTorch's own dropout."""
+        """The weights get the device and type of `like`. `seeds` serve PyTorch's own dropout.
+
+        `background` is what the inputs mostly are, for a backend that can make use of that.
+        """
         self.members, self.training = len(models), True
         self.input_shape = blueprint[0].inputs[0].shape
         by_member = [sites_of(model) for model in models]
@@ -87,6 +103,9 @@ class Network:
         self._key_dropouts(seeds, like.device)
         for position in pooled_sites(blueprint):
             self._pool_first(position)
+        first = self.sole_reader_of_inputs()
+        if background is not None and first and _gains_from_a_background(first):
+            first.background = background.flatten()
         # Whether the loss has a gradient to pass back through the value at each position.
         self.needs_gradient = [False]
         for stage in self.stages:
@@ -96,6 +115,16 @@ class Network:
         self.weights = like.new_zeros(self.members, self._laid_out())
         self.gradients = torch.zeros_like(self.weights)
         self._load_initial(models)
+
+    def sole_reader_of_inputs(self) -> Stage | None:
+        """Reshaping does not count."""
+        readers = Counter(source for stage in self.stages for source in stage.sources)
+        for position, stage in enumerate(self.stages):
+            if readers[position] != 1:
+                break
+            if not isinstance(stage.layer, layers.Reshape):
+                return stage
+        return None
 
     def read(self, flat: Tensor, member: int) -> Weights:
         """One member's row of weights, gradients or moments, by name and on the CPU."""
@@ -186,8 +215,8 @@ class Network:
         """Returns the length of a member's row."""
         size = 0
         for stage in self.stages:
-            for role, shape in stage.shapes.items():
-                stage.offsets[role], size = size, size + _aligned(shape.numel())
+            for role in stage.shapes:
+                stage.offsets[role], size = size, size + _aligned(stage.stored_shape(role).numel())
         self.first_learnt = size
         for site in self.sites:
             site.offset, size = size, size + _aligned(site.rows * site.units)
@@ -221,6 +250,12 @@ def pooled_sites(blueprint: Blueprint) -> list[int]:
         if isinstance(blueprint[position], layers.Site) and is_max_pooling and is_sole_reader:
             positions.append(position)
     return positions
+
+
+def _gains_from_a_background(stage: Stage) -> bool:
+    """Finding the departures from it costs as much as a narrow layer does."""
+    is_dense = isinstance(stage.layer, layers.Dense) and len(stage.layer.shape) == 1
+    return is_dense and not stage.rounds and stage.layer.shape[0] >= 128
 
 
 def _aligned(count: int) -> int:

@@ -27,14 +27,18 @@ class NumbaBackend:
         set_threads(threads)
         self.network, self.program = network, Program(network, batch_size)
         self.readers = Counter(source for stage in network.stages for source in stage.sources)
-        rows = 1 if shared_inputs and self._only_a_product_reads_the_input() else None
+        first = network.sole_reader_of_inputs()
+        self.needs_lanes = first is None or first.background is None
+        # Only a product can read one batch for all members.
+        rows = 1 if shared_inputs and first and numba_layers.is_product(first) else None
         self.inputs = self.program.buffers.new(network.input_shape, rows)
         backwards = self._bind_forward()
         self._bind_backward(backwards)
 
     def forward(self, inputs: Tensor, sources: Tensor) -> Tensor:
-        self.program.set_samples(inputs.shape[1])
-        self.inputs.write(by_member(inputs, sources))
+        self.program.set_batch(by_member(inputs, sources))
+        if self.needs_lanes:
+            self.inputs.write(self.program.batch)
         for call in self.program.forward:
             call()
         return self.outputs.read(inputs.shape[1])
@@ -111,12 +115,3 @@ class NumbaBackend:
         covers_all = not any(side % pooling.size for side in norm.shape[1:])
         is_plain_maximum = pooling.largest and not following.ranked_by
         return following if is_sole_reader and covers_all and is_plain_maximum else None
-
-    def _only_a_product_reads_the_input(self) -> bool:
-        """Those alone can read one batch for all members."""
-        for position, stage in enumerate(self.network.stages):
-            if self.readers[position] != 1:
-                return False
-            if not isinstance(stage.layer, layers.Reshape):
-                return numba_layers.is_product(stage)
-        return False

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from multiact.engines import layers
 from multiact.engines.autograd_backend import BorrowedLayer
@@ -13,7 +14,7 @@ from multiact.engines.network import Network, Stage
 from multiact.engines.numba_buffers import Buffer, Buffers
 from multiact.engines.numba_mixture import Mixture
 from multiact.engines.windows import Window, window_of
-from multiact.kernels.cpu import bfloat16, elementwise, norms, pooling, winograd
+from multiact.kernels.cpu import bfloat16, elementwise, norms, pooling, sparse, winograd
 from multiact.kernels.cpu.layout import Array, aligned_zeros
 from multiact.kernels.cpu.linear import Linear, offsets
 from multiact.kernels.cpu.threads import Call, threads_for, together
@@ -33,7 +34,9 @@ class Program:
         self.forward: list[Call] = []
         self.backward: list[Call] = []
 
-    def set_samples(self, samples: int) -> None:
+    def set_batch(self, batch: Tensor) -> None:
+        """It has a row for each member, or one for all."""
+        self.batch, samples = batch, batch.shape[1]
         if samples != self.samples:
             self.samples, self.present[:] = samples, np.arange(len(self.present)) < samples
 
@@ -59,6 +62,8 @@ class Job(NamedTuple):
 def bound(job: Job) -> tuple[Buffer, Backward]:
     """Add a layer's forward calls to the program. Returns its output."""
     layer = job.stage.layer
+    if job.stage.background is not None:
+        return _sparse_product(job, job.stage.background)
     if is_product(job.stage):
         return _product(job)
     return _KERNELS.get(type(layer), _in_pytorch)(job)
@@ -122,6 +127,23 @@ def _product(job: Job) -> tuple[Buffer, Backward]:
             program.buffers.release(target)
         return [dx]
 
+    return y, backward
+
+
+def _sparse_product(job: Job, background: Tensor) -> tuple[Buffer, Backward]:
+    program, stage = job.program, job.stage
+    y, (features, pitch) = program.buffers.new(stage.layer.shape), stage.stored_shape("weight")
+    parameters = stage.offsets["weight"], stage.offsets.get("bias")
+    layer = sparse.SparseDense(y.array, background.numpy(), (features, pitch), *parameters)
+
+    def batch_of(member: int) -> Array:
+        return program.batch[member % len(program.batch)].flatten(1).contiguous().numpy()
+
+    def backward(dy: Buffer) -> list[Buffer | None]:
+        program.backward += layer.weight_gradient(program.gradients, dy.array)
+        return [None]
+
+    program.forward += layer.forward(program.weights, batch_of)
     return y, backward
 
 

@@ -22,14 +22,14 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 @kernel
 def to_lanes(lanes: Array, batch: Array, repeats: bool) -> None:
     """Lanes beyond the batch are zeroed, or get its last sample if it `repeats`."""
-    members, samples, features = batch.shape
+    (members, samples, pitch), features = batch.shape, lanes.shape[2]
     for member in range(members):
         for group in range(lanes.shape[1]):
             first = group * LANES
             done = features - features % LANES if first + LANES <= samples else 0
             for feature in range(0, done, LANES):
-                start, origin = (group * features + feature) * LANES, first * features + feature
-                transpose(lanes[member], start, LANES, batch[member], origin, features)
+                start, origin = (group * features + feature) * LANES, first * pitch + feature
+                transpose(lanes[member], start, LANES, batch[member], origin, pitch)
             present = max(0, min(LANES, samples - first))
             for feature in range(done, features):
                 for lane in range(present):

@@ -24,8 +24,8 @@ from multiact.kernels.cpu.layout import Array
 from multiact.kernels.cpu.threads import Call, threads_for, together
 
 # A tile's sums must stay in registers: there are 32 of 16 lanes with AVX-512, and else about 8.
-_TALLEST, _WIDEST = 6, 4 if cpu_has("avx512f") else 1
-_TILE_SHAPES = list(itertools.product(range(1, _TALLEST + 1), range(1, _WIDEST + 1)))
+_TALLEST, WIDEST = 6, 4 if cpu_has("avx512f") else 1
+_TILE_SHAPES = list(itertools.product(range(1, _TALLEST + 1), range(1, WIDEST + 1)))
 Tables = tuple[Array, Array, Array, Array]
 NO_BIAS = -1
 
@@ -74,14 +74,14 @@ def tables(
         np.stack(np.broadcast_arrays(*offsets), axis=1).astype(np.intp)
         for offsets in ((*rows, bias), columns, terms)
     )
-    return by_row, by_column, by_term, _tiles(len(by_row), len(by_column))
+    return by_row, by_column, by_term, tiles_of(len(by_row), len(by_column))
 
 
-def _tiles(rows: int, columns: int) -> Array:
+def tiles_of(rows: int, columns: int) -> Array:
     """(first row, first column, index of shape) of tiles that cover the output exactly."""
     row, height = (each[:, None] for each in _even_cuts(rows, _TALLEST))
-    column, width = _even_cuts(columns, _WIDEST)
-    grid = np.stack(np.broadcast_arrays(row, column, (height - 1) * _WIDEST + width - 1), axis=-1)
+    column, width = _even_cuts(columns, WIDEST)
+    grid = np.stack(np.broadcast_arrays(row, column, (height - 1) * WIDEST + width - 1), axis=-1)
     return np.ascontiguousarray(grid.swapaxes(0, 1), np.intp).reshape(-1, 3)
 
 
@@ -146,7 +146,7 @@ def _emit_tile(builder: Any, shape: tuple[int, int], mode: int, operands: list[A
 
 
 @intrinsic
-def _tile(_: Any, mode: Any, arrays: Any, shape: Any, count: Any, add: Any, first: Any) -> Any:
+def tile(_: Any, mode: Any, arrays: Any, shape: Any, count: Any, add: Any, first: Any) -> Any:
     """One tile of the product, with unrolled code for each shape."""
     if not isinstance(mode, types.Literal):
         return None  # Numba asks again with the constant
@@ -189,7 +189,7 @@ def _product_kernel(mode: int) -> Callable[..., None]:
                 for index in range(len(tiles)):
                     own = rows[tiles[index, 0]], columns[tiles[index, 1]], terms[first]
                     shape = tiles[index, 2]
-                    _tile(mode, mine + own, shape, count, add or first > 0, first == 0)
+                    tile(mode, mine + own, shape, count, add or first > 0, first == 0)
 
     product.__qualname__ += f"_{mode}"  # Numba names its cache files and symbols by this
     return kernel(product)
