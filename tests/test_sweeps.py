@@ -74,7 +74,7 @@ def test_a_rerun_killed_at_random_moments_mixes_nothing_and_ends_as_an_unbroken_
     # The runs differ in length, so that they are stored one after another.
     sweep = (
         *("scheme=abs,everytime_triple", "architecture.width=100", "name=t", "device=cpu"),
-        *("training=ladder", "training.epochs=8,16,40", "training.batch_size=16", "workers=2"),
+        *("training.epochs=5,15,45", "training.batch_size=16", "workers=2"),
     )
     assert multiact(*sweep).status == 0
     whole, output_dir = timeless("outputs/t/runs.csv"), folder / "outputs"

@@ -1,4 +1,4 @@
-# A short recipe for residual networks: two epochs, where the full one has about 160.
+# A short recipe for residual networks: one epoch, where the full one has about 160.
 optimizer: sgd
 lr: 0.1
 momentum: 0.9
@@ -6,5 +6,5 @@ weight_decay: 1.0e-4
 schedule: one_cycle
 flip: true
 batch_size: 128
-epochs: 2
+epochs: 1
 validation: 0

@@ -14,7 +14,8 @@ from multiact.engines import layers, numba_layers
 from multiact.engines.backend import by_member
 from multiact.engines.network import Network, Stage
 from multiact.engines.numba_buffers import Buffer, Buffers
-from multiact.engines.numba_layers import Backward, Program
+from multiact.engines.numba_products import is_product
+from multiact.engines.numba_program import Backward, Job, Program
 from multiact.kernels.cpu import elementwise, optimizers
 from multiact.kernels.cpu.threads import set_threads
 from multiact.training.optimizers import OPTIMIZERS, Optimizer
@@ -30,7 +31,7 @@ class NumbaBackend:
         first = network.sole_reader_of_inputs()
         self.needs_lanes = first is None or first.background is None
         # Only a product can read one batch for all members.
-        rows = 1 if shared_inputs and first and numba_layers.is_product(first) else None
+        rows = 1 if shared_inputs and first and is_product(first) else None
         self.inputs = self.program.buffers.new(network.input_shape, rows)
         backwards = self._bind_forward()
         self._bind_backward(backwards)
@@ -70,7 +71,7 @@ class NumbaBackend:
                 output, backward = inputs[0], cast(Backward, lambda dy: [Buffers.shared(dy)])
             else:
                 pooled = self._pooling_after_batch_norm(position)
-                job = numba_layers.Job(self.program, stage, inputs, may_overwrite, pooled)
+                job = Job(self.program, stage, inputs, may_overwrite, pooled)
                 output, backward = numba_layers.bound(job)
             is_a_view = any(output.memory is each.memory for each in inputs)
             is_private.append(self.readers[position] == 1 and (may_overwrite or not is_a_view))

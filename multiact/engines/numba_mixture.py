@@ -51,7 +51,8 @@ class Mixture:
             activations.add_share(self.y, term, shares[:, entry])
 
     def _palettes(self, derivatives: bool) -> Array:
-        addresses = {g: address_of(g, self.x.itemsize, derivatives) for g in self.site.graphs}
+        how = self.x.itemsize, derivatives, self.x.shape[-1]
+        addresses = {graph: address_of(graph, *how) for graph in self.site.graphs}
         return np.array(
             [
                 [(addresses[graph], first_row, len(graph.partials)) for graph, first_row in slots]

@@ -43,7 +43,8 @@ def choose(
 
 
 def _pytorch_is_faster(experiment: Experiment, profile: Profile, threads: int) -> str | None:
-    from multiact.engines.numba_layers import has_kernel, is_winograd
+    from multiact.engines.numba_layers import has_kernel
+    from multiact.engines.numba_products import is_winograd
 
     borrowed = wide = 0
     for layer, window in profile.layers:

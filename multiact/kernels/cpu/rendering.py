@@ -1,4 +1,4 @@
-"""Compiling a graph to a vector function. It takes milliseconds, so nothing is kept on disk."""
+"""Compiling a graph to a vector function. It is quick, so nothing is kept on disk."""
 
 import operator
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from multiact.graphs.nodes import TRANSCENDENTAL, Graph, evaluate
+from multiact.graphs.nodes import TRANSCENDENTAL, Graph, evaluate, in_order
 from multiact.kernels.cpu import transcendentals
 from multiact.kernels.cpu.compiling import intrinsic
 from multiact.kernels.cpu.lanes import Lanes
@@ -38,6 +38,7 @@ _EMITTERS: dict[str, Callable[..., Lanes]] = {
 }
 
 
+_VECTORS_AT_ONCE, _MOST_INTERLEAVED = 4, 8
 _ARGUMENTS = 8
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [cgutils.intp_t] * _ARGUMENTS)
 
@@ -59,24 +60,34 @@ def run(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]
-def address_of(graph: Graph, itemsize: int, derivatives: bool) -> int:
-    """Without `derivatives`, the function writes only `y`."""
-    library, name = _compiled(graph, itemsize, derivatives)
+def address_of(graph: Graph, itemsize: int, derivatives: bool, length: int = LANES) -> int:
+    """Without `derivatives`, the function writes only `y`. Its units have `length` numbers."""
+    # A short chain of operations hides its own latency, and a very long one compiles slowly.
+    slow = sum(node.operation in TRANSCENDENTAL for node in in_order(graph.results))
+    interleaves = 0 < slow <= _MOST_INTERLEAVED and length >= _VECTORS_AT_ONCE * LANES
+    counts = (_VECTORS_AT_ONCE, 1) if interleaves else (1,)
+    library, name = _compiled(graph, itemsize, derivatives, counts)
     return int(library.get_pointer_to_function(name))
 
 
 @cache  # which also keeps the code alive
-def _compiled(graph: Graph, itemsize: int, derivatives: bool) -> tuple[Any, str]:
-    name = f"activation_{graph.key}_{itemsize}_{derivatives}"
+def _compiled(
+    graph: Graph, itemsize: int, derivatives: bool, counts: tuple[int, ...]
+) -> tuple[Any, str]:
+    name = f"activation_{graph.key}_{itemsize}_{derivatives}_{counts[0]}"
     library = cpu_target.target_context.codegen().create_library(name)
     module = library.create_ir_module(name)
     function = ir.Function(module, _SIGNATURE, name)
-    _emit_loops(graph, function, ir.FloatType() if itemsize == 4 else ir.DoubleType(), derivatives)
+    number = ir.FloatType() if itemsize == 4 else ir.DoubleType()
+    _emit_loops(graph, function, number, derivatives, counts)
     library.add_ir_module(module)
     return library, name
 
 
-def _emit_loops(graph: Graph, function: Any, number: Any, derivatives: bool) -> None:
+def _emit_loops(
+    graph: Graph, function: Any, number: Any, derivatives: bool, counts: tuple[int, ...]
+) -> None:
+    """A loop for each of `counts` takes so many vectors at once, as far as they go."""
     builder, index = ir.IRBuilder(function.append_basic_block()), cgutils.intp_t
     x, y, partials, learnt = (builder.inttoptr(a, number.as_pointer()) for a in function.args[:4])
     first, last, units, length = function.args[4:]
@@ -87,15 +98,30 @@ def _emit_loops(graph: Graph, function: Any, number: Any, derivatives: bool) -> 
         numbers = [emit_splat(builder, builder.load(builder.gep(learnt, [row]))) for row in rows]
         starts = [builder.gep(each, [builder.mul(unit, length)]) for each in (y, x)]
         starts += [builder.gep(partials, [builder.mul(row, length)]) for row in rows]
-        with cgutils.for_range_slice(builder, index(0), length, index(LANES)) as (offset, _):
-            targets = [builder.gep(start, [offset]) for start in starts]
-            inputs = [Lanes(builder, each) for each in (emit_load(builder, targets[1]), *numbers)]
-            results = evaluate(
-                graph.results if derivatives else [graph.value],
-                dict(zip(graph.variables, inputs, strict=True)),
-                inputs[0].like,
-                lambda operation, *operands: _EMITTERS[operation](*operands),
-            )
-            for target, result in zip(targets, results, strict=False):
-                emit_store(builder, target, result.code)
+        start = index(0)
+        for count in counts:
+            step = index(count * LANES)
+            end = builder.sub(length, builder.srem(length, step))
+            with cgutils.for_range_slice(builder, start, end, step) as (offset, _):
+                places = [builder.add(offset, index(n * LANES)) for n in range(count)]
+                targets = [[builder.gep(each, [place]) for place in places] for each in starts]
+                _emit_vectors(graph, builder, targets, numbers, derivatives)
+            start = end
     builder.ret_void()
+
+
+def _emit_vectors(
+    graph: Graph, builder: Any, targets: list[list[Any]], numbers: list[Any], derivatives: bool
+) -> None:
+    """`targets` has a row for each result, of which the second is also where `x` is read."""
+    x = [Lanes(builder, emit_load(builder, each)) for each in targets[1]]
+    learnt = ([Lanes(builder, number)] * len(x) for number in numbers)
+    results = evaluate(
+        graph.results if derivatives else [graph.value],
+        dict(zip(graph.variables, [x, *learnt], strict=True)),
+        lambda constant: [x[0].like(constant)] * len(x),
+        lambda operation, *operands: list(map(_EMITTERS[operation], *operands)),
+    )
+    for row, result in zip(targets, results, strict=False):
+        for target, vector in zip(row, result, strict=True):
+            emit_store(builder, target, vector.code)
