@@ -1,3 +1,4 @@
+import gc
 import importlib
 import logging
 import os
@@ -7,6 +8,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
@@ -37,6 +39,10 @@ if find_spec("triton") and not torch.cuda.is_available():
 DATA = Path(os.environ.get("MULTIACT_DATA", "~/.cache/multiact")).expanduser()
 TINY = ("architecture.width=8", "training.epochs=2")
 GRID = ("dataset=cross", "scheme=relu,abs", "training.epochs=3", "device=cpu")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection walks through all that the tests have imported
 
 
 def pytest_runtest_setup(item):
@@ -166,7 +172,12 @@ def runs_of(*arguments):
 
 def options_for(folder, **changes):
     defaults = {"output_dir": folder, "device": "cpu", "workers": 1}
-    return expansion_of().options.model_copy(update=defaults | changes)
+    return _default_options().model_copy(update=defaults | changes)
+
+
+@cache
+def _default_options():
+    return expansion_of().options
 
 
 def train_here(runs, options):

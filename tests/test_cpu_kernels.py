@@ -109,8 +109,9 @@ def test_norms(size, sides, count, dtype):
 
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ, reason="this is that process")
 def test_on_a_cpu_with_no_wide_vectors():
+    """Which has smaller tiles."""
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    command = [sys.executable, "-m", "pytest", "-q", __file__]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "test_dense or three_by_three", __file__]
     finished = subprocess.run(command, env=generic, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout
 

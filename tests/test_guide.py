@@ -6,7 +6,7 @@ import sys
 from multiact.spec.shipped import ROOT
 
 
-def test_the_examples_of_the_guide_run(folder):
+def test_the_examples_of_the_guide_run(multiact, folder):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/your-own.md").read_text(), re.DOTALL)
     outputs = []
     for language, text in blocks:
@@ -15,12 +15,13 @@ def test_the_examples_of_the_guide_run(folder):
             assert len(list(filter(None, lines))) < 10
             (folder / lines[0].removeprefix("# ")).write_text(text)
         for program, *arguments in map(shlex.split, lines if language == "sh" else []):
-            module = ["-m", "multiact"] if program == "multiact" else []
-            done = subprocess.run(
-                [sys.executable, *module, *arguments], capture_output=True, text=True
-            )
-            assert done.returncode == 0, done.stderr
-            outputs.append(done.stdout + done.stderr)
+            if program == "multiact":
+                finished = multiact(*arguments)
+                assert finished.status == 0, finished.err
+                outputs.append(finished.out + finished.err)
+            else:
+                outputs.append(subprocess.check_output([sys.executable, *arguments], text=True))
+
     model, _, data, activation, library = outputs
     assert "0: ReLU at 2, 32 units" in model
     assert re.search(r"holding out 3\d of 178 samples, stratified", data)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from statistics import fmean
 from unittest.mock import patch
 
 import pandas as pd
@@ -15,6 +16,8 @@ import multiact as library
 from multiact.config.other_sweepers import TrialLauncher
 from multiact.runner.runner import Runner
 from multiact.runner.slurm import Slurm
+from multiact.runs.store import Store
+from multiact.spec.grouping import grouped
 
 
 def test_a_runner_keeps_its_workers_between_rounds(folder):
@@ -50,6 +53,18 @@ def test_another_sweeper_gets_the_validation_score_of_each_job_in_order(multiact
     assert [job.return_value for job in returns] == scores
 
 
+@pytest.mark.filterwarnings("ignore")  # Optuna's own, of its old age
+def test_optuna_maximises_the_mean_over_seeds_and_names_its_best_trial(multiact, folder):
+    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=0")
+    finished = multiact(*search, *TINY, "seed=0,1", "training.lr=tag(log,interval(1e-4,1e-1))")
+    logging.getLogger("hydra_plugins").handlers.clear()
+    store = Store(folder / "outputs")
+    trials = grouped(map(store.get, store.ids()), lambda record: record.experiment_id)
+    assert list(map(len, trials)) == [2] * 4
+    best = max(fmean(record.score("validation") for record in trial) for trial in trials)
+    assert f"Best value: {best}" in finished.err
+
+
 @pytest.mark.parametrize(
     ("limit", "minutes"), [(90, 90), ("2:00:00", 120), ("1-12", 2160), ("5:30", 6)]
 )
@@ -64,7 +79,7 @@ def test_sweep_returns_the_tables_and_leaves_the_caller_as_it_was(folder):
         loggers = [[*logging.getLogger(name).handlers] for name in (None, "multiact")]
         return dict(os.environ), os.getcwd(), [*sys.argv], handlers, loggers  # noqa: PTH109
 
-    train_here(runs_of(*GRID, "seed=0"), options_for(folder / "outputs"))
+    train_here(runs_of(*GRID, "seed=0,1"), options_for(folder / "outputs"))
     before = surroundings()
     results = library.sweep(*GRID, "seed=0,1")
     for name in ("summary", "table"):
@@ -76,8 +91,7 @@ def test_sweep_returns_the_tables_and_leaves_the_caller_as_it_was(folder):
 
 
 def test_sweep_needs_no_main_guard(folder):
-    train_here(runs_of(*GRID), options_for(folder / "outputs"))
     (folder / "script.py").write_text(
-        f"import multiact\nprint('begun')\nprint(len(multiact.sweep(*{GRID}, 'seed=0,1').runs))"
+        f"import multiact\nprint('begun')\nprint(len(multiact.sweep(*{GRID}).runs))"
     )
-    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "begun\n4\n"
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "begun\n2\n"

@@ -38,6 +38,13 @@ def test_an_array_survives_a_requeue_and_gives_the_local_numbers(folder, how):
     assert timeless("outputs/t/runs.csv").equals(timeless("local/t/runs.csv"))
 
 
+def test_one_task_trains_all_twins_under_slurms_own_notation(folder):
+    schemes = ("scheme=relu,alternate_double", "scheme.palette=[relu,gelu]", "name=t")
+    settings = ("hydra.launcher.tasks=1", "hydra.launcher.time=2:00:00", "hydra.launcher.setup=pwd")
+    assert start("dataset=cross", *schemes, *SLURM[:2], *settings).wait(120) == 0
+    assert timeless("outputs/t/runs.csv").status.tolist() == ["done", "done"]
+
+
 def test_ctrl_c_cancels_the_array(folder):
     process = start(*SWEEP, *SLURM, "training.epochs=1000000")
     wait_for(lambda: checkpoints(folder))

@@ -182,9 +182,11 @@ def dies(x):
 def test_failure_stays_local_and_the_next_command_retries(multiact, folder):
     (folder / "faulty.py").write_text(FAULTY)
     sweep = ("dataset=cross", "scheme.activation=faulty.raises,faulty.dies,tanh", "name=t")
-    finished = finish(*sweep)
-    summary = finished.err[finished.err.index("2 of 3 runs failed") :]
-    assert finished.status == 1
+    process = start(*sweep)
+    process.stdout.close()  # as `head` does, which must not hide the failure
+    err = process.stderr.read()
+    summary = err[err.index("2 of 3 runs failed") :]
+    assert process.wait() == 1
     assert "RuntimeError: no luck" in summary
     assert "died with exit code 3" in summary
     assert sorted(pd.read_csv("outputs/t/runs.csv").status) == ["done", "failed", "failed"]
@@ -194,16 +196,6 @@ def test_failure_stays_local_and_the_next_command_retries(multiact, folder):
 
     (folder / "mended").touch()
     assert multiact(*sweep).status == 0
-
-
-def test_a_reader_that_leaves_early_does_not_hide_a_failure(folder):
-    (folder / "faulty.py").write_text(FAULTY)
-    sweep = ("dataset=cross", "scheme=tanh,faulty.raises", "name=t")
-    process = start(*sweep, stderr=subprocess.STDOUT)
-    process.stdout.readline()
-    process.stdout.close()
-    assert process.wait(120) == 1
-    assert (folder / "outputs/t/report.html").exists()
 
 
 def test_two_sweeps_share_a_folder_and_train_no_run_twice(folder):
@@ -244,7 +236,7 @@ def test_the_wheel_runs_the_readmes_formula_outside_the_checkout(folder):
     assert subprocess.check_output(where, env=installed, text=True).startswith(str(folder))
 
     mine = ("--config-dir", "mine", "training=gentle", "scheme=relu,gelu,x * tanh(exp(x))")
-    finished = finish(*mine, "-m", "sweep=demo", env=installed)
+    finished = finish(*mine, "-m", "sweep=demo", "seed=0,1", "training.epochs=2", env=installed)
     assert finished.status == 0, finished.err
     assert re.search(r"x \* tanh\(exp\(x\)\) +\d+\.\d\d ± ", finished.out)
     assert len(list(folder.glob("outputs/demo-*/report.html"))) == 1

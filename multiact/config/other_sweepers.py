@@ -15,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from multiact.config import schema
 from multiact.config.composer import Composer
@@ -44,8 +44,9 @@ def hand_over(composer: Composer) -> None:
     optimises = not settings._target_.endswith(".BasicSweeper")
     seeds = None
     if optimises:
-        _set_direction(settings)
-        seeds, arguments = _without_seeds(composer, settings)
+        with read_write(session.master.hydra):
+            _set_direction(settings)
+            seeds, arguments = _without_seeds(composer, settings)
     folder = Path(session.master.hydra.sweep.dir)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)  # where a sweeper writes its result

@@ -46,7 +46,9 @@ def convert(
     survey = convert_in_place(model, scheme, inputs, seed)
     log.info("%s", listed_sites(model))
     if idle := _activations_never_called(survey):
-        log.warning("The example never reaches these, so they stay: %s", ", ".join(idle))
+        log.warning(
+            "These stay, since no input of the example flows through them: %s", ", ".join(idle)
+        )
     return model
 
 

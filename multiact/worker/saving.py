@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,9 @@ def files_of(outcome: Outcome, data: Data) -> dict[str, bytes]:
 
 def portrait_file(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:
     batch = min(outcome.member.run.experiment.training.batch_size, len(data.train))
-    return {PORTRAIT: portrait_of(model, outcome.member.weights, batch, data.scale).as_stored()}
+    with suppress(Exception):  # trying the user's code on other inputs must not cost a trained run
+        return {PORTRAIT: portrait_of(model, outcome.member.weights, batch, data.scale).as_stored()}
+    return {}
 
 
 def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:

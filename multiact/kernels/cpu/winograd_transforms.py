@@ -13,9 +13,8 @@ from multiact.kernels.cpu.layout import Array
 from multiact.kernels.cpu.vectors import LANES, load, store, zeros
 
 SIDE, SPAN, PLACES = 4, 6, 36  # of a patch of outputs, of its inputs, and of their transform
-OF_FILTERS = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-)
+_IN_24THS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
+OF_FILTERS = np.array(_IN_24THS) / 24
 
 
 @kernel
