@@ -21,14 +21,13 @@ def write(path, text, **how):
 
 
 def test_every_shipped_file_builds(folder):
-    (folder / "data.npz").touch()
     runs = [
         *runs_of("scheme=glob(*)"),
         *runs_of("training=glob(*)"),
         *runs_of("architecture=glob(*,exclude=custom)"),
         *runs_of("dataset=glob(*,exclude=[custom,npz,folder])"),
-        *runs_of("dataset=npz", "dataset.path=data.npz"),
-        *runs_of("dataset=folder", "dataset.path=."),
+        *expansion_of("dataset=npz", "dataset.path=data.npz").runs,
+        *expansion_of("dataset=folder", "dataset.path=.").runs,
     ]
     for run in runs:
         assert build_model(run, (3, 32, 32), 10).eval()(torch.zeros(2, 3, 32, 32)).shape == (2, 10)

@@ -161,7 +161,7 @@ def test_a_terminal_shows_loss_and_score_beside_the_time_left(folder):
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     os.close(ours)
-    assert shown.count("\n") == 1
+    assert "\n" not in shown.partition("%")[2]
 
 
 FAULTY = """

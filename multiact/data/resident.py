@@ -20,6 +20,7 @@ from multiact.tasks.classification import Classification, Task
 from multiact.tasks.metrics import SPLITS
 
 _MOST_OF_A_GPU = 0.5
+_MOST_LISTED = 20  # classes, in the log
 _MOST_BESIDE_A_BACKGROUND = 0.3
 
 
@@ -43,7 +44,8 @@ class Data:
     classes: list[str]
     scale: Tensor
     shift: Tensor
-    note: str | None
+    offsets: Tensor | None  # that were taken off the raw inputs before all else
+    note: str
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,7 +110,9 @@ def _prepared(
 ) -> Data:
     samples = load_samples(dataset, data_dir)
     inputs, labels = samples.train_inputs, samples.train_labels
-    kept, held = _validation_split(labels, validation_share, validate_on_last, dataset.seed)
+    own = samples.validation if validation_share else None
+    share = 0 if own else validation_share
+    kept, held = _validation_split(labels, share, validate_on_last, dataset.seed)
     home = device if _fits(_padded_bytes(samples, pad_to), device) else "cpu"
 
     def split(inputs: Array, labels: Array) -> Split:
@@ -116,19 +120,37 @@ def _prepared(
         return Split(images.to(home), torch.from_numpy(labels).to(device))
 
     train_inputs = inputs[kept]
-    scale, shift = (
-        torch.tensor(each).to(device, dtype) for each in _scaling(scaling, train_inputs)
-    )
+    scaled_by = _scaling(scaling, train_inputs, samples.offsets)
+    scale, shift = (torch.tensor(each).to(device, dtype) for each in scaled_by)
+    validation = own or (inputs[held], labels[held])
     plane = flags.plane() if dataset.source in flags.NAMES else None
     return Data(
         train=split(train_inputs, labels[kept]),
-        validation=split(inputs[held], labels[held]),
+        validation=split(*validation),
         test=split(samples.test_inputs, samples.test_labels),
         plane=None if plane is None else split(plane, np.zeros(len(plane), np.int64)),
         classes=samples.classes,
         scale=scale,
         shift=shift,
-        note=samples.note if dataset.source != "digits" else None,
+        offsets=None if samples.offsets is None else torch.from_numpy(samples.offsets),
+        note=_what_was_read(dataset, samples, labels[kept], len(validation[1])),
+    )
+
+
+def _what_was_read(dataset: Dataset, samples: Samples, training: Array, validation: int) -> str:
+    shape, classes = "×".join(map(str, samples.train_inputs.shape[1:])), samples.classes
+    counts = np.bincount(training, minlength=len(classes))
+    listed = [
+        f"{name!r} {count:,}" for name, count in zip(classes[:_MOST_LISTED], counts, strict=False)
+    ]
+    lines = [
+        f"Read {dataset.origin}: {len(training):,} training, {validation:,} validation and "
+        f"{len(samples.test_labels):,} test samples of {shape}"
+        + (f", and skipped {samples.skipped:,} files" if samples.skipped else ""),
+        f"  {len(classes):,} classes: {', '.join(listed + ['…'] * (len(classes) > _MOST_LISTED))}",
+    ]
+    return "\n".join(
+        [samples.note, *lines] if samples.note and dataset.source != "digits" else lines
     )
 
 
@@ -181,14 +203,17 @@ def padded(inputs: Tensor, side: int | None) -> Tensor:
     return functional.pad(inputs, (wide // 2, wide - wide // 2, tall // 2, tall - tall // 2))
 
 
-def _scaling(scaling: Scaling, inputs: Array) -> tuple[Array | float, Array | float]:
+def _scaling(
+    scaling: Scaling, inputs: Array, offsets: Array | None
+) -> tuple[Array | float, Array | float]:
     """(scale, shift), from the training split alone."""
+    taken_off = 0.0 if offsets is None else offsets
     if scaling == "raw":
-        return 1.0, 0.0
+        return 1.0, taken_off
     if scaling == "symmetric" or (
         scaling == "auto" and inputs.dtype == np.uint8 and inputs.ndim > 2
     ):
-        return np.array(2 / 255), -1.0
+        return np.array(2 / 255), taken_off * 2 / 255 - 1
     # By feature or channel; one channel at a time, to keep the float64 copy small.
     channels = inputs.swapaxes(0, 1)
     mean = np.array([channel.mean(dtype=np.float64) for channel in channels])

@@ -1,5 +1,6 @@
 """Labelled samples as they come from a source, checked and brought into one form."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,10 @@ from multiact.spec.streams import generator
 
 Array = NDArray[Any]
 Labelled = tuple[Array, Array]
+SPLIT_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
 _CHANNEL_COUNTS = (1, 2, 3, 4)
+_MOST_UNEVEN_CLASSES = 20  # beyond which whole numbers with gaps between them look like amounts
+_FAR = 1e4  # spreads from 0, where float32 has only three digits left to tell samples apart
 
 
 @dataclass(frozen=True)
@@ -25,40 +29,89 @@ class Samples:
     test_labels: Array
     classes: list[str]
     note: str | None = None
+    validation: Labelled | None = None  # if the source has its own
+    offsets: Array | None = None  # that were taken off the inputs, in float64
+    skipped: int = 0  # files
 
     @property
     def nbytes(self) -> int:
         return int(self.train_inputs.nbytes + self.test_inputs.nbytes)
 
 
-def checked(dataset: Dataset, origin: str, train: Labelled, test: Labelled | None) -> Samples:
-    """Refuse what cannot be trained on, naming `origin`, and split off a test set if need be."""
+def checked(dataset: Dataset, splits: Mapping[str, Labelled]) -> Samples:
+    """Refuse what cannot be trained on, naming its origin, and split off a test set if need be."""
     try:
-        inputs, labels = _paired("training", *train)
-        classes, labels = np.unique(labels, return_inverse=True)
-        if len(classes) < 2:
-            raise InputError(f"there is only one class ({classes[0]}), so nothing to classify")
-        names = [str(name) for name in classes]
-        if test is None:
-            rest, held = stratified_split(labels, dataset.test_share, dataset.seed, "test")
-            note = (
-                f"{origin} has no test split: holding out {len(held):,} of {len(labels):,} "
-                f"samples, stratified, by dataset.seed={dataset.seed}"
-            )
-            return Samples(inputs[rest], labels[rest], inputs[held], labels[held], names, note)
-        test_inputs, test_labels = _paired("test", *test)
-        if test_inputs.shape[1:] != inputs.shape[1:]:
-            raise InputError(
-                f"training inputs have shape {inputs.shape[1:]}, but test inputs "
-                f"{test_inputs.shape[1:]}"
-            )
-        index = {name: position for position, name in enumerate(names)}
-        if strangers := set(map(str, test_labels)) - index.keys():
-            raise InputError(f"the test label {min(strangers)!r} is not among the training labels")
-        test_labels = np.array([index[str(label)] for label in test_labels])
-        return Samples(inputs, labels, test_inputs, test_labels, names)
+        return _checked(dataset, splits)
     except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
+        raise InputError(f"{dataset.origin}: {error}") from None
+
+
+def offsets_of(inputs: Array) -> Array | None:
+    """For each feature, if any lies so far from 0 that float32 would lose it, as time stamps do."""
+    if inputs.dtype.kind not in "fiu" or inputs.itemsize < 4 or inputs.ndim > 2 or not inputs.size:
+        return None
+    if inputs.dtype == np.float32:  # which has nothing more to lose
+        return None
+    features = inputs.reshape(len(inputs), -1)
+    with np.errstate(all="ignore"):
+        means, spreads = features.mean(0, dtype=np.float64), features.std(0, dtype=np.float64)
+    is_far = (np.abs(means) > _FAR * spreads) & (features.min(0) < features.max(0))
+    return np.where(is_far, means, 0) if is_far.any() else None
+
+
+def _checked(dataset: Dataset, splits: Mapping[str, Labelled]) -> Samples:
+    offsets = offsets_of(splits["train"][0])
+    inputs, labels = _paired("training", *splits["train"], offsets)
+    classes, labels = np.unique(labels, return_inverse=True)
+    _check_classes(classes, is_sure=dataset.task is not None)
+    names = [str(name) for name in classes]
+    others = {
+        name: _like_training(name, *_paired(name, *split, offsets), inputs, names)
+        for name, split in splits.items()
+        if name != "train"
+    }
+    if others:  # with no test split, the validation split serves as one
+        test = others.pop("test" if "test" in others else "validation")
+        return Samples(inputs, labels, *test, names, None, others.get("validation"), offsets)
+
+    rest, held = stratified_split(labels, dataset.test_share, dataset.seed, "test")
+    note = (
+        f"{dataset.origin} has no test split: holding out {len(held):,} of {len(labels):,} "
+        f"samples, stratified, by dataset.seed={dataset.seed}"
+    )
+    train, test = (inputs[rest], labels[rest]), (inputs[held], labels[held])
+    return Samples(*train, *test, names, note, offsets=offsets)
+
+
+def _check_classes(classes: Array, is_sure: bool) -> None:
+    if len(classes) < 2:
+        raise InputError(f"there is only one class ({classes[0]}), so nothing to classify")
+    are_many_numbers = classes.dtype.kind == "i" and len(classes) > _MOST_UNEVEN_CLASSES
+    if are_many_numbers and not is_sure and np.ptp(classes) >= 1.1 * len(classes):
+        raise InputError(
+            f"the labels are {len(classes):,} different numbers from {classes[0]} to "
+            f"{classes[-1]}, which look like amounts, and multiact has no regression. If they "
+            "are classes, set dataset.task=classification"
+        )
+
+
+def _like_training(
+    split: str, inputs: Array, labels: Array, training: Array, classes: list[str]
+) -> Labelled:
+    if inputs.shape[1:] != training.shape[1:]:
+        shapes = f"{training.shape[1:]}, but {split} inputs {inputs.shape[1:]}"
+        raise InputError(f"training inputs have shape {shapes}")
+    if inputs.dtype != training.dtype:
+        largest = inputs.max(), training.max()
+        if max(largest) > 8 * min(largest):
+            raise InputError(
+                f"training inputs are {training.dtype} up to {training.max():g}, but {split} "
+                f"inputs {inputs.dtype} up to {inputs.max():g}: save both on one scale"
+            )
+    index = {name: position for position, name in enumerate(classes)}
+    if strangers := set(map(str, labels)) - index.keys():
+        raise InputError(f"the {split} label {min(strangers)!r} is not among the training labels")
+    return inputs, np.array([index[str(label)] for label in labels])
 
 
 def stratified_split(labels: Array, share: float, seed: int, purpose: str) -> tuple[Array, Array]:
@@ -73,11 +126,13 @@ def stratified_split(labels: Array, share: float, seed: int, purpose: str) -> tu
     return np.sort(by_class[~held]), order[np.isin(order, by_class[held])]
 
 
-def _paired(split: str, inputs: Array, labels: Array) -> Labelled:
+def _paired(split: str, inputs: Array, labels: Array, offsets: Array | None) -> Labelled:
     if inputs.ndim == 0 or labels.ndim == 0 or len(inputs) == 0 or inputs.size == 0:
         raise InputError(f"the {split} split is empty")
     if len(inputs) != len(labels):
         raise InputError(f"the {split} split has {len(inputs)} inputs but {len(labels)} labels")
+    if offsets is not None and inputs.size == len(inputs) * len(offsets):
+        inputs = inputs.reshape(len(inputs), -1) - offsets
     return _inputs(split, inputs), _labels(split, labels)
 
 

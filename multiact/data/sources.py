@@ -1,8 +1,9 @@
 """From a data set's settings to its samples."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from multiact.data import flags, official, user
+from multiact.data import archives, flags, folders, official, user
 from multiact.data.samples import Labelled, Samples, checked
 from multiact.spec.run import Dataset
 
@@ -21,21 +22,24 @@ def load_samples(dataset: Dataset, data_dir: Path) -> Samples:
 
 
 def _read(dataset: Dataset, data_dir: Path) -> Samples:
-    path = Path(dataset.path or "")
+    path, skipped = Path(dataset.path or ""), 0
     match dataset.source:
         case None:
             splits = user.read_target(dataset)
         case "npz":
-            splits = user.read_npz(path)
+            splits = archives.read_npz(path)
         case "folder":
-            splits = user.read_folder(path, dataset.image_size)
+            layout = folders.layout_of(path)
+            splits, skipped = user.read_folder(layout, dataset.image_size), layout.skipped
         case "digits":
-            splits = _digits(), None
-        case name if name in flags.NAMES:
-            splits = flags.generate(name, dataset.seed)
+            splits = {"train": _digits()}
         case name:
-            splits = official.read(name, data_dir)
-    return checked(dataset, dataset.path or dataset.target or dataset.name, *splits)
+            is_a_flag = name in flags.NAMES
+            pair = (
+                flags.generate(name, dataset.seed) if is_a_flag else official.read(name, data_dir)
+            )
+            splits = dict(zip(("train", "test"), pair, strict=True))
+    return replace(checked(dataset, splits), skipped=skipped)
 
 
 def _digits() -> Labelled:

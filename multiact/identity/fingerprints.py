@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from multiact.data.files import images_under
 from multiact.errors import InputError
 from multiact.identity.code import Code, content_hash
 from multiact.spec import formula
@@ -174,9 +173,16 @@ def _of_users_data(dataset: Dataset, data_dir: Path) -> str:
     path, kind = Path(dataset.path), "file" if dataset.source == "npz" else "folder"
     if not (path.is_file() if kind == "file" else path.is_dir()):
         raise InputError(f"dataset.path: {path} is not a {kind}")
+    from multiact.data import archives, folders  # which only the user's own data needs
+
     if kind == "file":
-        return content_hash(path)[:16]
-    return digest({f.relative_to(path).as_posix(): content_hash(f) for f in images_under(path)})
+        content, is_as_before = content_hash(path)[:16], archives.is_as_in_version_0_1(path)
+    else:
+        layout = folders.layout_of(path)
+        content = digest({f.relative_to(path).as_posix(): content_hash(f) for f in layout.images})
+        is_as_before = layout.is_as_in_version_0_1
+    # The runs that were stored on misread data must not be reused.
+    return content if is_as_before else digest([content, "read anew"])
 
 
 def _of_samples(dataset: Dataset, data_dir: Path) -> str:

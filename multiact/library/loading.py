@@ -38,7 +38,8 @@ def load(folder: str | os.PathLike[str]) -> nn.Module:
         weights = _unwrapped(weights, model)
     model.to(saved["scale"].dtype).load_state_dict(weights)
     pad_to = architecture.pad_to
-    vars(model)["preprocess"] = partial(_preprocess, pad_to, saved["scale"], saved["shift"])
+    scaling = saved.get("offsets"), saved["scale"], saved["shift"]
+    vars(model)["preprocess"] = partial(_preprocess, pad_to, *scaling)
     vars(model)["classes"] = saved["classes"]
     return model.eval()
 
@@ -58,6 +59,10 @@ def _unwrapped(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor
     return renamed
 
 
-def _preprocess(pad_to: int | None, scale: Tensor, shift: Tensor, inputs: Tensor) -> Tensor:
+def _preprocess(
+    pad_to: int | None, offsets: Tensor | None, scale: Tensor, shift: Tensor, inputs: Tensor
+) -> Tensor:
     scale, shift = scale.to(inputs.device), shift.to(inputs.device)
+    if offsets is not None:
+        inputs = inputs - offsets.to(inputs.device)
     return padded(inputs, pad_to).to(scale.dtype) * scale + shift

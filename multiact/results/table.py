@@ -106,6 +106,13 @@ class Table:
                 f"{MARKS[BETTER]} better, {MARKS[WORSE]} worse than {' or '.join(baselines)} "
                 "(paired by seed, Holm-adjusted p < 0.05). Unmarked: not distinguishable."
             )
+        constants = [
+            f"{score:.2f} on {column.title}"
+            for column in self.columns
+            if (score := _score_of_a_constant(column)) is not None
+        ]
+        if constants:
+            yield f"A constant guess scores {', '.join(constants)}."
         same: dict[str, list[str]] = defaultdict(list)
         for column in self.columns:
             pairs = [
@@ -134,6 +141,11 @@ class Table:
 def troubles(cell: Cell) -> list[str]:
     counts = {status: len(cell.with_status(status)) for status in ("diverged", "failed")}
     return [f"{n} {status}" for status, n in (counts | {"missing": cell.missing}).items() if n]
+
+
+def _score_of_a_constant(column: Column) -> float | None:
+    run = next((run for row in column.rows.values() for run in row.cell.finished), None)
+    return run.task.score_of_a_constant(run.test_answers()[1]) if run else None
 
 
 def has_plane(row: Row) -> bool:

@@ -18,6 +18,7 @@ LONGEST_SIDE = 4096  # of an image, in pixels
 # Settings that are newer than store format 1. At these values they are left out of a run's
 # settings, so that the runs stored before them keep their ids.
 NEUTRAL: dict[str, dict[str, Any]] = {
+    "dataset": {"task": None},
     "scheme": {
         "args": {},
         "learn": [],
@@ -61,6 +62,7 @@ class Dataset(Importable):
     test_share: Fraction = 0.2
     image_size: Annotated[Count, Field(le=LONGEST_SIDE)] | None = None
     test_args: dict[str, Any] | None = None
+    task: Literal["classification"] | None = None
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +70,10 @@ class Dataset(Importable):
         if values.get("_target_") and values.get("path") is not None:
             values["args"] |= {"path": values.pop("path")}
         return values
+
+    @property
+    def origin(self) -> str:
+        return self.path or self.target or self.name
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -173,9 +179,11 @@ class Experiment(Spec):
         return self.digest_without()
 
     def digest_without(self, *parts: str) -> str:
+        # Every run is a classification, whether or not the user had to say so.
+        dataset = {key: value for key, value in self.settings["dataset"].items() if key != "task"}
         settings = self.settings | {
             # The content of a user's data is in its fingerprint, so moving it changes nothing.
-            "dataset": self.settings["dataset"] | {"path": None},
+            "dataset": dataset | {"path": None},
             "scheme": self.scheme.identity(self.settings["scheme"]),
         }
         return digest([SEMANTICS, {key: settings[key] for key in settings if key not in parts}])

@@ -94,6 +94,11 @@ class Classification:
             winners[leads], most[leads] = choice[leads], streak[leads]
         return winners
 
+    def score_of_a_constant(self, targets: Classes) -> float | None:
+        """Of the best constant guess, if the classes are so uneven that it is not plain chance."""
+        share = float(np.bincount(targets).max()) / len(targets)
+        return 100 * share if share >= 0.1 + 1 / self.outputs else None
+
     def step_of_score(self, samples: int) -> float:
         """By how much one sample can change the score."""
         return 100 / samples

@@ -69,6 +69,7 @@ def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, byte
         "input_shape": data.shape,
         "scale": data.scale.cpu(),
         "shift": data.shift.cpu(),
+        "offsets": data.offsets,
     }
     return {WEIGHTS: _written(torch.save, saved)}
 
