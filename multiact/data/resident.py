@@ -75,11 +75,7 @@ class Data:
         return self.scaled(commonest.expand(1, *self.shape).contiguous())
 
     def scaled(self, inputs: Tensor) -> Tensor:
-        if self.device.type == "cuda":  # where one pass is quicker, though not on the CPU
-            # With no axis, the scale would not raise the type of the inputs to its own.
-            scale = torch.atleast_1d(self.scale)
-            return torch.addcmul(self.shift, inputs.to(self.device, non_blocking=True), scale)
-        ready = inputs.to(self.scale.dtype, copy=True)
+        ready = inputs.to(self.device, non_blocking=True).to(self.scale.dtype, copy=True)
         return ready.mul_(self.scale).add_(self.shift)
 
 
