@@ -1,5 +1,6 @@
 """What all commands show of logs and errors, and their exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -11,12 +12,16 @@ from typing import TextIO, cast
 
 from multiact.errors import InputError, RunFailed, StoreError
 
+# A large sweep makes millions of objects that all live on, so looking for garbage often is a waste.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 @contextmanager
 def as_command() -> Iterator[None]:
     logger = show_log("multiact")
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # not every pipe takes ▲
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield
     except InputError as error:

@@ -57,6 +57,7 @@ class Call(NamedTuple):
 Term = Call | str | float  # text is `x` or a free name
 
 
+@cache
 def is_formula(text: str) -> bool:
     """Whether it is neither a name nor an import path."""
     steps = text.replace(":", ".").split(".")
