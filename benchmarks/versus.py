@@ -50,6 +50,11 @@ def lenet(name, multiplications):
     return Workload("mnist", overrides, 3200, 144_000, 106_000, flops, 2 * multiplications)
 
 
+def mlp(source):
+    overrides = (*PAPER, "architecture=mlp", "training=paper_mlp")
+    return Workload(source, overrides, 12_000, 300_000, 70_000, 3.20e6, 1.59e6)
+
+
 PAPER = ("sweep=paper",)
 WORKLOADS = {
     "cnn": Workload(
@@ -61,15 +66,8 @@ WORKLOADS = {
         2.34e6,
         1.02e6,
     ),
-    "mlp": Workload(
-        "mnist",
-        (*PAPER, "architecture=mlp", "training=paper_mlp"),
-        12_000,
-        300_000,
-        70_000,
-        3.20e6,
-        1.59e6,
-    ),
+    "mlp": mlp("mnist"),
+    "mlp_fashion": mlp("fashion_mnist"),  # whose images have less background to skip
     "lenet": lenet("lenet", 932_040),
     "lenet_small": lenet("lenet_small", 548_424),
     "lenet_tiny": lenet("lenet_tiny", 228_312),
@@ -174,8 +172,14 @@ def main():
             times[name] = measure(name, peers, arguments, Path(scratch))
     print()
     labels = ["multiact", *peers]
-    if {"cnn", "mlp"} <= times.keys():
-        paper = {k: times["cnn"][k].times(10) + times["mlp"][k].times(20) for k in labels}
+    if {"cnn", "mlp", "mlp_fashion"} <= times.keys():
+        # Both grids of `mlp` share one start-up and one compilation.
+        paper = {
+            k: times["cnn"][k].times(10)
+            + times["mlp"][k].times(10)
+            + 10 * times["mlp_fashion"][k].work
+            for k in labels
+        }
         show("sweep=paper, from 10 times the work of one seed", paper)
     if lenets := [times[name] for name in times if name.startswith("lenet")]:
         show(
