@@ -69,7 +69,7 @@ class Data:
     def background(self) -> Tensor | None:
         """A scaled input of the commonest value, if few numbers in the training inputs differ."""
         some = self.train.inputs[:: 1 + self.train.inputs.numel() // 200_000]
-        commonest = some.flatten().median()  # which it is, if most are that value
+        commonest = some.flatten().median()  # a value that most numbers have is their median
         if (some != commonest).float().mean() > _MOST_BESIDE_A_BACKGROUND:
             return None
         return self.scaled(commonest.expand(1, *self.shape).contiguous())
@@ -139,15 +139,17 @@ def _what_was_read(dataset: Dataset, samples: Samples, training: Array, validati
     listed = [
         f"{name!r} {count:,}" for name, count in zip(classes[:_MOST_LISTED], counts, strict=False)
     ]
+    if len(classes) > _MOST_LISTED:
+        listed.append("…")
     lines = [
         f"Read {dataset.origin}: {len(training):,} training, {validation:,} validation and "
         f"{len(samples.test_labels):,} test samples of {shape}"
         + (f", and skipped {samples.skipped:,} files" if samples.skipped else ""),
-        f"  {len(classes):,} classes: {', '.join(listed + ['…'] * (len(classes) > _MOST_LISTED))}",
+        f"  {len(classes):,} classes: {', '.join(listed)}",
     ]
-    return "\n".join(
-        [samples.note, *lines] if samples.note and dataset.source != "digits" else lines
-    )
+    if samples.note and dataset.source != "digits":
+        lines.insert(0, samples.note)
+    return "\n".join(lines)
 
 
 def outline_of(dataset: Dataset, pad_to: int | None, data_dir: Path) -> tuple[tuple[int, ...], int]:

@@ -13,7 +13,7 @@ from multiact.conversion.recording import Inputs, Operation, Recording, record, 
 from multiact.engines.layers import Layer, Unpackable, Value
 from multiact.engines.recognising import WHOLE_MODULES, layer_of_function, layer_of_module
 from multiact.models.layer_lists import Shape
-from multiact.nn.activation import sites_of
+from multiact.nn.activation import parameters_of_sites
 from multiact.nn.graphing import python_state
 from multiact.nn.recomputing import is_checkpoint
 from multiact.spec.run import Experiment
@@ -57,7 +57,7 @@ def traced(model: nn.Module, shape: Shape) -> Blueprint:
 
 
 def _weights_of_layers(model: nn.Module) -> list[nn.Parameter]:
-    of_sites = {each for site in sites_of(model) for each in site.parameters()}
+    of_sites = parameters_of_sites(model)
     return [each for each in model.parameters() if each not in of_sites]
 
 

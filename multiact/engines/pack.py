@@ -17,7 +17,7 @@ from multiact.engines.cuda_graph import Replayed
 from multiact.engines.layers import Dropout, Unpackable
 from multiact.engines.network import Network
 from multiact.models.building import build_models
-from multiact.nn.activation import sites_of
+from multiact.nn.activation import parameters_of_sites
 from multiact.spec.methods import CPU_KERNELS, Method
 from multiact.spec.run import Run
 from multiact.training import optimizers
@@ -76,10 +76,7 @@ class PackEngine:
         return losses
 
     def gradient_norms(self) -> Tensor:
-        network, of_sites = (
-            self.network,
-            {p for s in sites_of(self.models[0]) for p in s.parameters()},
-        )
+        network, of_sites = self.network, parameters_of_sites(self.models[0])
         named = self.models[0].named_parameters()
         matrices = [name for name, each in named if each.ndim > 1 and each not in of_sites]
         norms = self.losses.new_zeros(len(self.runs), len(matrices))

@@ -14,7 +14,7 @@ from multiact.engines.layers import Dropout, Unpackable
 from multiact.engines.precision import mixed_precision, round_products
 from multiact.engines.tuning import put_channels_last, tune_for_the_cpu
 from multiact.models.building import build_model, count_passes_from
-from multiact.nn.activation import sites_of
+from multiact.nn.activation import parameters_of_sites, sites_of
 from multiact.nn.dropout import KeyedPass
 from multiact.nn.randomness import seed_global_generators
 from multiact.spec.run import Run
@@ -39,7 +39,7 @@ class SingleEngine:
             put_channels_last(self.model)
         elif data.device.type == "cpu":
             tune_for_the_cpu(self.model, data.scaled(data.train.inputs[:2]))
-        of_sites = {each for site in sites_of(self.model) for each in site.parameters()}
+        of_sites = parameters_of_sites(self.model)
         self.of_sites = [each for each in self.model.parameters() if each in of_sites]
         self.of_layers = [each for each in self.model.parameters() if each not in of_sites]
         self.optimizer = self._fresh_optimizer()

@@ -32,6 +32,10 @@ def sites_of(model: nn.Module) -> list["MultiActivation"]:
     return sorted(sites, key=lambda site: site.rule.index)
 
 
+def parameters_of_sites(model: nn.Module) -> set[nn.Parameter]:
+    return {parameter for site in sites_of(model) for parameter in site.parameters()}
+
+
 class MultiActivation(nn.Module):
     """Applies a scheme to `units` neurons or channels.
 

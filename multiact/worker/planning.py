@@ -97,11 +97,8 @@ class _Survey:
         needed = _BYTES_OF_LIBRARIES + 3 * data_bytes + 2 * member_bytes
         self.worker_bytes = max(self.worker_bytes, needed)
         seconds_per_sample = 3e-11 * profile.multiplications + 1e-6
-        cost = (
-            expected_epochs(training, math.ceil(len(data.train) / batch))
-            * len(data.train)
-            * seconds_per_sample
-        )
+        epochs = expected_epochs(training, math.ceil(len(data.train) / batch))
+        cost = epochs * len(data.train) * seconds_per_sample
         return _Kind(_pack_key(experiment, profile), choice, cost, member_bytes)
 
 
