@@ -7,14 +7,16 @@ from multiact.errors import InputError, RunFailed
 
 if TYPE_CHECKING:
     from multiact.conversion.converting import convert
+    from multiact.library.comparing import compare
     from multiact.library.loading import load
     from multiact.library.sweeping import sweep
     from multiact.nn.activation import MultiActivation
 
-__all__ = ["InputError", "MultiActivation", "RunFailed", "convert", "load", "sweep"]
+__all__ = ["InputError", "MultiActivation", "RunFailed", "compare", "convert", "load", "sweep"]
 
 _HOMES = {
     "MultiActivation": "nn.activation",
+    "compare": "library.comparing",
     "convert": "conversion.converting",
     "load": "library.loading",
     "sweep": "library.sweeping",

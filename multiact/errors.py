@@ -1,6 +1,7 @@
 """Errors that are the user's to fix, shown as a message instead of a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -21,6 +22,15 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     guesses = get_close_matches(str(name), valid, n=1)
     hint = f" Did you mean '{guesses[0]}'?" if guesses else ""
     return InputError(f"unknown {what} '{name}'.{hint} Choose from: {', '.join(valid) or '(none)'}")
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Start the message of an InputError with what it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
 
 
 class StoreError(Exception):

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from multiact.config.schema import experiment_from
 from multiact.models.building import build_model
 from multiact.nn.activation import sites_of
-from multiact.results.summary import PUBLISHED
+from multiact.results.rows import PUBLISHED
 from multiact.spec.activation import CATALOGUE
 from multiact.spec.shipped import CONF, SWEEPS
 
@@ -25,12 +25,16 @@ def test_every_shipped_file_builds(folder):
         *runs_of("scheme=glob(*)"),
         *runs_of("training=glob(*)"),
         *runs_of("architecture=glob(*,exclude=custom)"),
-        *runs_of("dataset=glob(*,exclude=[custom,npz,folder])"),
+        *runs_of("dataset=glob(*,exclude=[custom,npz,folder,table,text,shakespeare])"),
+        *expansion_of("dataset=table", "dataset.path=t.csv", "dataset.label=y").runs,
         *expansion_of("dataset=npz", "dataset.path=data.npz").runs,
         *expansion_of("dataset=folder", "dataset.path=.").runs,
     ]
     for run in runs:
         assert build_model(run, (3, 32, 32), 10).eval()(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
+    for run in expansion_of("dataset=text,shakespeare", "dataset.path=t.txt").runs:
+        assert build_model(run, (8,), 5)(torch.zeros(2, 8, dtype=torch.int64)).shape == (2, 8, 5)
+        runs.append(run)
     for group in ("dataset", "architecture", "scheme", "training"):
         built = {run.experiment.settings[group]["name"] for run in runs}
         files = {path.stem for path in (CONF / group).iterdir()} - {"custom"}
@@ -50,6 +54,9 @@ def test_every_sweep_has_its_size():
         "depth": 300,
         "resnet": 32,
         "abs_mixtures": 60,
+        "transformer": 30,
+        "paper_settled": 30,  # in the first round
+        "absolute_settled": 20,
     }
 
 

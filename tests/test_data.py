@@ -79,7 +79,7 @@ def test_statistics_come_from_the_training_split_alone(folder):
         ({"x_train": np.where(np.arange(60) == 7, np.nan, 0)}, "sample 7 has a NaN"),
         ({"y_train": LABELS[1:]}, "60 inputs but 59 labels"),
         ({"y_train": LABELS * 0}, "only one class"),
-        ({"y_train": LABELS / 3}, "fractions"),
+        ({"y_train": np.where(LABELS, LABELS, np.nan)}, "sample 0 has a NaN or infinite label"),
         ({"y_train": LABELS.astype(object)}, "never unpickled"),
         ({"x_test": IMAGES}, "has no y_test"),
         ({"x_test": IMAGES, "y_test": LABELS + 1}, "test label '3'"),

@@ -7,8 +7,7 @@ from conftest import options_for, runs_of, train_here
 
 from multiact.runs.record import WEIGHTS
 from multiact.spec.run import Training
-from multiact.tasks.classification import Classification
-from multiact.training.protocols import Standing, decide, rates
+from multiact.training.protocols import Standing, decide, pessimistic_score, rates
 
 NAN = math.nan
 
@@ -61,8 +60,7 @@ def test_each_rung_has_a_tenth_of_the_rate():
 
 def test_scores_worked_by_hand():
     def score(kind):
-        predictions = np.array([1, 1, 1, 1, 1, 0, 1, 0])
-        return Classification(2).pessimistic_score(kind, predictions, np.ones(8, int))
+        return pessimistic_score(kind, np.array([1.0, 1, 1, 1, 1, 0, 1, 0]))
 
     deviation = math.sqrt(0.75 * 0.25 / 8)
     assert score("min_halves") == 0.5

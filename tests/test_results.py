@@ -12,20 +12,19 @@ from conftest import runs_of
 from scipy import stats
 
 from multiact.commands import collect
-from multiact.results import statistics
-from multiact.results.cells import Cell, Order
 from multiact.results.outputs import publish
-from multiact.results.summary import summarise
 from multiact.runs import store
-from multiact.runs.record import HISTORY, PREDICTIONS, Record, Result, Site
+from multiact.runs.record import HISTORY, PREDICTIONS, Result, Site
 from multiact.runs.store import Store
 from multiact.runs.sweeps import Manifest, listings_of_records, listings_of_runs
 from multiact.spec.run import Experiment, Run
 from multiact.tasks.classification import Classification
 
 
-def put(folder, run, accuracy, predictions=(0,) * 10_000, validation=None, **changes):
+def put(folder, run, accuracy, predictions=None, validation=None, **changes):
     """A made-up run, whose test labels are all 0."""
+    if predictions is None:
+        predictions = np.arange(10_000) >= 100 * (accuracy or 0)
     file = io.BytesIO()
     np.save(file, np.array([predictions, [0] * len(predictions)], np.int8))
     validation = accuracy if validation is None else validation
@@ -51,46 +50,9 @@ def tables(folder, stored, runs=None, report=False, command="", **question):
     return pd.read_csv(folder / "summary.csv")
 
 
-def test_interval_and_p_value_worked_by_hand():
-    # Differences 1, 2, 3: the standard error is 1/√3, and t with 2 degrees has a closed form.
-    found = statistics.paired({0: 11, 1: 22, 2: 33, 9: 0}, {2: 30, 1: 20, 0: 10}, step=0.01)
-    margin, t = 4.302653 / math.sqrt(3), 2 * math.sqrt(3)
-    assert found == pytest.approx((2, 1, 2 - margin, 2 + margin, 1 - t / math.sqrt(2 + t * t)))
-    assert found.p == pytest.approx(stats.ttest_rel([11, 22, 33], [10, 20, 30]).pvalue)
-
-
-def test_holm_worked_by_hand():
-    assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-
-
-def test_two_differences_that_are_equal_by_luck_prove_nothing():
-    assert statistics.paired({0: 91, 1: 93}, {0: 90, 1: 92}, step=1).p > 0.05
-
-
 def test_a_tied_vote_goes_to_the_lowest_class():
     ballots = np.array([[2, 1, -1], [1, 1, -1], [2, 0, 2], [1, 2, -1]])
-    assert Classification(3).vote(ballots, samples=3).tolist() == [1, 1, 2]
-
-
-def test_with_no_true_difference_about_5_percent_of_sweeps_name_a_winner(monkeypatch):
-    monkeypatch.setattr(Record, "test_answers", lambda _: np.zeros((2, 1000), int))
-    monkeypatch.setattr(Classification, "vote", lambda *_: 0)
-    order = Order({})
-    random, sweeps = np.random.default_rng(0), 600
-
-    def names_a_winner(gain):
-        shared, cells = random.normal(size=5), []
-        for scheme in range(13):
-            accuracies = 80 + shared + random.normal(size=5) + gain * (scheme == 7)
-            cells.append(Cell(str(scheme), {"scheme": str(scheme), "scheme.rule": "once"}))
-            for seed, accuracy in enumerate(accuracies):
-                result = Result("done", scores={"test_accuracy": accuracy}, network=scheme)
-                cells[-1].runs.append(Record("", "", seed, {}, result, Path()))
-        rows = summarise(cells, None, [], order).rows
-        return any(row.verdict in ("better", "worse") for row in rows)
-
-    assert 0.01 < sum(names_a_winner(0) for _ in range(sweeps)) / sweeps < 0.06
-    assert sum(names_a_winner(8) for _ in range(50)) > 45
+    assert Classification(3).vote(ballots).tolist() == [1, 1, 2]
 
 
 def test_verdicts_follow_the_adjusted_p_value_and_bold_never_crowns_noise(folder):
@@ -138,6 +100,7 @@ def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(folder):
         *("run_id", "status", "dataset", "architecture", "scheme", "seed", "training.lr"),
         *("parameters", "epochs", "train_accuracy", "validation_accuracy", "test_accuracy"),
         *("seconds", "device", "engine", "train_loss", "validation_loss", "test_loss"),
+        *(f"{split}_balanced_accuracy" for split in ("train", "validation", "test")),
     ]
 
 
@@ -239,7 +202,7 @@ def test_stores_merge_and_a_run_found_twice_counts_once(multiact, folder):
 
 
 def test_a_store_of_a_later_format_is_left_alone(multiact, folder, monkeypatch):
-    monkeypatch.setattr(store, "FORMAT", 2)
+    monkeypatch.setattr(store, "FORMAT", store.FORMAT + 1)
     Store(folder / "outputs").put(runs_of()[0], Result("done"), {})
     finished = multiact()
     assert finished.status == 2

@@ -36,6 +36,6 @@ def test_hydra_ends_in_config_and_its_private_api_in_the_adapter():
             assert file.parent.name == "adapter" or not name.startswith("hydra._internal")
 
 
-def test_only_the_task_names_accuracy():
+def test_training_names_no_metric():
     naming = {package_of(file) for file in FILES if "accuracy" in file.read_text().lower()}
-    assert naming == {"tasks"}
+    assert naming.isdisjoint({"data", "training", "engines", "kernels", "worker", "runner"})

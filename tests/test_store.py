@@ -26,20 +26,23 @@ def format_1(folder):
     shutil.unpack_archive(Path(__file__).with_name("stores") / "format_1.zip", folder)
 
 
-def tables_in(folder):
-    return {path: path.read_text() for path in folder.glob("outputs/*/[st][ua]*.*")}
-
-
-def test_a_store_of_format_1_gives_the_same_tables_and_trains_nothing(multiact, folder, format_1):
-    before, tables = written_at(folder / "outputs"), tables_in(folder)
-    runs = {path: pd.read_csv(path) for path in folder.glob("outputs/*/runs.csv")}
-    assert (len(before), len(tables)) == (12, 12)
+def test_a_store_of_format_1_gives_the_same_figures_and_trains_nothing(multiact, folder, format_1):
+    before = written_at(folder / "outputs")
+    tables = {path: pd.read_csv(path) for path in folder.glob("outputs/*/*.csv")}
+    assert (len(before), len(tables)) == (12, 9)
     for command in (folder / "commands.txt").read_text().splitlines():
         assert multiact(*shlex.split(command)).status == 0
     assert written_at(folder / "outputs") == before
-    assert tables_in(folder) == tables
-    for path, earlier in runs.items():
-        assert pd.read_csv(path)[earlier.columns].equals(earlier)
+    for path, earlier in tables.items():
+        # Intervals now end at 100, and two seeds give a larger p-value.
+        same = earlier.drop(columns=["ci_low", "ci_high", "p_adjusted"], errors="ignore")
+        pd.testing.assert_frame_equal(pd.read_csv(path)[same.columns], same)
+
+
+def test_a_metric_that_is_newer_than_a_run_leaves_its_cell_empty(multiact, folder, format_1):
+    finished = multiact("outputs/mixed", "--out", "t", "--metric", "loss", main=collect.main)
+    assert "8 runs were stored without loss" in finished.out
+    assert pd.read_csv("t/summary.csv")["mean"].isna().all()
 
 
 def test_a_store_of_format_1_loads_the_same_models(folder, format_1):

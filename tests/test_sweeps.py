@@ -51,7 +51,7 @@ def test_a_sweep_stores_repeats_grows_and_heals(multiact, folder):
     before, report = written_at(folder / "outputs"), folder / "outputs/t/report.html"
     drawn_at, table = report.stat().st_mtime_ns, timeless("outputs/t/runs.csv")
     result = json.loads(next(folder.glob("outputs/runs/*/result.json")).read_text())
-    assert (result["format"], result["engine"], result["device"]) == (1, "pack", "cpu")
+    assert (result["format"], result["engine"], result["device"]) == (2, "pack", "cpu")
     assert result["versions"]["torch"] == torch.__version__.split("+")[0]
 
     assert "Training" not in multiact(*GRID, "seed=0,1", "name=t").err

@@ -7,20 +7,26 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from multiact.commands.console import as_command, show
-from multiact.errors import InputError, unknown
-from multiact.results.cells import Order, flattened
+from multiact.errors import InputError
+from multiact.results.cells import Order, cells_of
+from multiact.results.layout import Layout
 from multiact.results.selecting import matching
 from multiact.runs.record import Record
 from multiact.runs.store import Store
 from multiact.runs.sweeps import (
     COLLECTED,
+    MANIFEST,
     Listing,
     Manifest,
+    Question,
+    derived_files,
     is_sweep,
     listings_of_records,
     output_dir_of,
+    sweeps_in,
 )
 from multiact.spec.options import tunable
 
@@ -29,19 +35,37 @@ log = logging.getLogger(__name__)
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        "multiact-collect", description="Write tables and a report from stored runs."
+        "multiact-collect",
+        description="Write tables and a report from stored runs, or from a table of your own.",
     )
     parser.add_argument(
         "folders",
         nargs="*",
         type=Path,
         default=[Path("outputs")],
-        help="an output_dir (default: outputs), one sweep's folder, or an export",
+        help="an output_dir (default: outputs), one sweep's folder, an export, or a table with "
+        "the columns scheme, seed and test_<metric>",
     )
     parser.add_argument(
         "--out", type=Path, help="default: a sweep's own folder, else `collected` in the first"
     )
-    parser.add_argument("--baseline", help="the scheme that the others are compared with")
+    parser.add_argument("--baseline", help="the row that the others are compared with")
+    parser.add_argument("--focus", help="the row to test against each of the others")
+    parser.add_argument("--compare", help="the setting whose values are the rows")
+    parser.add_argument("--metric", help="default: accuracy, rmse or loss, by task")
+    parser.add_argument("--margin", type=float, help="a difference that is too small to matter")
+    parser.add_argument(
+        "--sequential", action="store_true", help="seeds were added after a look at the results"
+    )
+    direction = parser.add_mutually_exclusive_group()
+    for word in ("lower", "higher"):
+        direction.add_argument(
+            f"--{word}-is-better",
+            dest="lower_is_better",
+            action="store_const",
+            const=word == "lower",
+            help="for a metric of your own",
+        )
     parser.add_argument(
         "--tune", action="append", default=[], help="a setting to choose on the validation split"
     )
@@ -54,7 +78,37 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     with as_command():
-        _collect(arguments, shlex.join([parser.prog, *sys.argv[1:]]))
+        command = shlex.join([parser.prog, *sys.argv[1:]])
+        if any(path.is_file() for path in arguments.folders):
+            _collect_table(arguments, command)
+        else:
+            _collect(arguments, command)
+
+
+def _asked(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The parts of a Question that the command line gives."""
+    given = {
+        key: getattr(arguments, key) for key in ("baseline", "focus", "compare", "metric", "margin")
+    }
+    given["tune"] = list(map(tunable, arguments.tune)) or None
+    given["is_sequential"] = arguments.sequential or None
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _collect_table(arguments: argparse.Namespace, command: str) -> None:
+    from multiact.results.foreign import publication_of, read_frame
+
+    path, *others = arguments.folders
+    if others or arguments.where:
+        raise InputError("a table of runs is collected whole and alone: join or filter it first")
+    out, question = (
+        arguments.out or path.with_name(f"{path.stem}-tables"),
+        Question(**_asked(arguments)),
+    )
+    if any(path.samefile(each) for each in derived_files(out)):
+        raise InputError(f"the tables would replace {path}: choose another --out")
+    publication = publication_of(read_frame(path, question), question, arguments.lower_is_better)
+    publication.write(out, command, show)
 
 
 def _collect(arguments: argparse.Namespace, command: str) -> None:
@@ -62,21 +116,25 @@ def _collect(arguments: argparse.Namespace, command: str) -> None:
 
     first = arguments.folders[0]
     manifests, records = zip(*map(_read, arguments.folders), strict=True)
-    manifest = manifests[0] if len(manifests) == 1 else Manifest("", _merged(manifests))
-    changes_the_question = arguments.where or arguments.baseline or arguments.tune
-    is_the_same_sweep = len(manifests) == 1 and is_sweep(first) and not changes_the_question
+    manifest, asked = manifests[0], _asked(arguments)
+    if len(manifests) > 1:
+        is_sequential = any(each.is_sequential for each in manifests)
+        manifest = Manifest("", _merged(manifests), is_sequential=is_sequential)
+    is_the_same_sweep = len(manifests) == 1 and is_sweep(first) and not (asked or arguments.where)
+    if asked.keys() & {"baseline", "focus", "compare"}:
+        manifest = replace(manifest, baseline=None, focus=None)
     manifest = replace(
         manifest,
         command=(manifest.command if is_the_same_sweep else None) or command,
         listings=matching(manifest.listings, arguments.where),
-        baseline=arguments.baseline or manifest.baseline,
-        tune=list(map(tunable, arguments.tune)) or manifest.tune,
+        **asked,
     )
-    schemes = {flattened(listing.settings)["scheme"] for listing in manifest.listings}
-    if arguments.baseline and arguments.baseline not in schemes:
-        raise unknown("baseline", arguments.baseline, schemes)
-    if manifest.baseline not in schemes:  # --where has left it out
-        manifest = replace(manifest, baseline=None)
+    if manifest.baseline or manifest.focus or manifest.compare:
+        cells = cells_of(manifest.listings, [])
+        if asked.keys() & {"baseline", "focus", "compare"}:
+            Layout(cells, manifest).check(cells)
+        elif not Layout(cells, manifest).baselines(cells):  # --where has left it out
+            manifest = replace(manifest, baseline=None, focus=None)
     # A run that is found twice counts once: the first that did not fail.
     found = sorted((record for each in records for record in each), key=lambda r: r.failed)
     by_id = {record.id: record for record in reversed(found)}
@@ -101,7 +159,16 @@ def _read(folder: Path) -> tuple[Manifest, list[Record]]:
         log.warning("%s runs are left out until their rerun has finished", f"{outdated:,}")
     order = Order({})
     records.sort(key=lambda record: order.rank("scheme", record.settings["scheme"]["name"]))
-    return Manifest("", listings_of_records(records)), records
+    is_sequential = any(map(_was_sequential, sweeps_in(folder)))
+    return Manifest("", listings_of_records(records), is_sequential=is_sequential), records
+
+
+def _was_sequential(sweep: Path) -> bool:
+    """A t-test would not hold its error rate on runs whose number `seed=auto` has chosen."""
+    try:
+        return (sweep / MANIFEST).exists() and Manifest.read(sweep).is_sequential
+    except InputError:
+        return False
 
 
 def _merged(manifests: Sequence[Manifest]) -> list[Listing]:

@@ -1,8 +1,10 @@
 """A sweep from beginning to end: read the command, run the runs, and always write the tables."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
@@ -12,14 +14,18 @@ from multiact.config.checks import check_arguments
 from multiact.config.launchers import launcher_of
 from multiact.config.other_sweepers import hand_over
 from multiact.config.reading import Command, Request, explaining_hydras_errors, request_from
-from multiact.errors import InputError, RunFailed, StoreError
+from multiact.errors import InputError, RunFailed, StoreError, unknown
+from multiact.results.cells import cells_of
+from multiact.results.layout import Layout
 from multiact.runner.pool import Pool
+from multiact.runner.progress import counted
 from multiact.runner.runner import Runner
 from multiact.runs.record import RESULT, Record
-from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs
+from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs, runs_by_listing
 from multiact.spec.run import Run
-from multiact.worker.messages import last_line
+from multiact.worker.messages import Plan, last_line
 
+log = logging.getLogger(__name__)
 Show = Callable[[str], None]
 
 
@@ -49,7 +55,7 @@ def conduct(arguments: Sequence[str], show: Show = show, needs_tables: bool = Fa
 class _Sweep:
     def __init__(self, request: Request, runner: Runner, command: str, show: Show) -> None:
         self.request, self.runner, self.show = request, runner, show
-        self.options, sweep = request.expansion.options, request.sweep
+        self.options = request.expansion.options
         identified = runner.identify(request.expansion.runs)
         check_arguments(request.expansion, identified)
         # The same function under two names is one run in the store, but two rows in the tables.
@@ -60,8 +66,7 @@ class _Sweep:
                 seen.add((run.id, run.experiment.scheme.name))
                 self.jobs.append(job)
                 self.runs.append(run)
-        listings = listings_of_runs(self.runs)
-        self.manifest = Manifest(command, listings, self.options.baseline, sweep.tune, sweep.order)
+        self.manifest = _checked_question(_manifest(command, self.runs, request), request)
         self.folder: Path | None = None
         self.importing = Thread(target=_import_results)
 
@@ -71,6 +76,8 @@ class _Sweep:
             return None
         try:
             records = self.runner.run(self.runs, on_start=self._start)
+            while self.manifest.is_sequential and (added := self._next_round(records)):
+                records += self.runner.run(added, on_start=self._start)
         except (KeyboardInterrupt, StoreError):
             self.runner.close()
             store = self.runner.terms.store()
@@ -84,11 +91,36 @@ class _Sweep:
         self._name_failures(records)
         return self.folder
 
-    def _start(self, will_train: bool) -> None:
+    def _start(self, plan: Plan) -> None:
+        if self.folder:  # a later round
+            self.folder = claim_folder(self.folder.parent, self.folder.name, self.manifest)
+            return
+        metric = self.options.metric
+        if metric and plan.metrics is not None and metric not in plan.metrics:
+            raise unknown("metric for this data", metric, plan.metrics)
         self.folder = claim_folder(self.options.output_dir, self.request.name, self.manifest)
         # This process only waits from here on, so it can load what the tables will need.
-        if will_train:
+        if plan.packs:
             self.importing.start()
+
+    def _next_round(self, records: Sequence[Record]) -> list[Run]:
+        """Its runs, which become part of the sweep."""
+        if self.importing.is_alive():
+            self.importing.join()
+        from multiact.results.seeding import next_round
+
+        cells, first = cells_of(self.manifest.listings, records), self.options.first_seed or 0
+        still_open, counts = next_round(cells, self.manifest, self.options.most_seeds)
+        added = [
+            Run(so_far[0].experiment, first + number)
+            for so_far, count in zip(runs_by_listing(self.runs), counts, strict=True)
+            for number in range(len(so_far), count)
+        ]
+        if added:
+            log.info("%s still open", counted(still_open, "comparison"))
+        self.runs += added
+        self.manifest = replace(self.manifest, listings=listings_of_runs(self.runs))
+        return added
 
     def _tabulate(self, records: Sequence[Record], with_report: bool) -> None:
         if self.importing.is_alive():
@@ -108,6 +140,8 @@ class _Sweep:
         counts = Counter(states)
         tally = ", ".join(f"{counts[state]} {state}" for state in ("done", "failed", "left"))
         self.show("\n".join([*lines, f"{len(states)} runs: {tally}"]))
+        if self.manifest.is_sequential:
+            self.show(f"This first round may grow to {self.options.most_seeds} seeds a row.")
 
     def _name_failures(self, records: Sequence[Record]) -> None:
         failed: list[tuple[Run, Record]] = [
@@ -118,6 +152,38 @@ class _Sweep:
             where = self.options.output_dir / "runs" / "<run id>" / RESULT
             heading = f"{len(failed):,} of {len(self.runs):,} runs failed (tracebacks in {where}):"
             raise RunFailed("\n".join([heading, *lines, "The same command tries them again."]))
+
+
+def _manifest(command: str, runs: Sequence[Run], request: Request) -> Manifest:
+    options = request.expansion.options
+    return Manifest(
+        command,
+        listings_of_runs(runs),
+        baseline=options.baseline,
+        focus=options.focus,
+        compare=options.compare,
+        metric=options.metric,
+        margin=options.margin,
+        tune=request.sweep.tune,
+        order=request.sweep.order,
+        is_sequential=request.expansion.is_sequential,
+    )
+
+
+def _checked_question(manifest: Manifest, request: Request) -> Manifest:
+    """Before anything trains. A sweep file's choice gives way to the command line."""
+    if not (manifest.baseline or manifest.focus or manifest.compare):
+        return manifest
+    cells, typed = cells_of(manifest.listings, []), request.expansion.changes
+    has_other_rows = (manifest.compare or "scheme") in typed
+    is_narrowed_away = has_other_rows and not Layout(cells, manifest).baselines(cells)
+    is_overruled = is_narrowed_away or bool(typed.keys() & {"baseline", "focus", "compare"})
+    if is_overruled and "baseline" not in typed:
+        manifest = replace(manifest, baseline=None)
+    if is_overruled and "focus" not in typed:
+        manifest = replace(manifest, focus=None)
+    Layout(cells, manifest).check(cells)
+    return manifest
 
 
 def _refuse_if(needs_tables: bool, cause: str) -> None:

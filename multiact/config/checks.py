@@ -51,9 +51,10 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
         return key not in expansion.changes and any(each in expansion.changes for each in others)
 
     schemes = {each.scheme.label or each.scheme.name for each in experiments}
-    baseline = expansion.options.baseline
-    if baseline is not None and baseline not in schemes and not narrowed_away("baseline", "scheme"):
-        raise unknown("baseline", baseline, schemes)
+    for key in ("max_seeds", "first_seed"):
+        is_idle = getattr(expansion.options, key) is not None and not expansion.is_sequential
+        if is_idle and not narrowed_away(key, "seed"):
+            raise InputError(f"{key} has no effect without seed=auto")
 
     palettes = [
         (each.scheme, job["scheme.palette"]) for each, job in jobs if "scheme.palette" in job

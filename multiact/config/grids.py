@@ -10,7 +10,8 @@ from multiact.config import schema
 from multiact.config.composer import Composer, Job
 from multiact.config.overrides import MOST_RUNS, as_hydra_needs, values_of
 from multiact.errors import InputError, Unfit, unknown
-from multiact.spec.options import Options, Sweep
+from multiact.spec.options import QUESTION_KEYS, Options, Sweep
+from multiact.spec.rounds import FIRST_SEEDS
 from multiact.spec.run import Run
 from multiact.spec.scheme import Scheme
 
@@ -23,6 +24,7 @@ class Expansion:
     jobs: list[Job]  # of each run, without its seed
     options: Options
     changes: Grid  # what the command line did to the sweep file's runs or tables
+    is_sequential: bool  # whether `runs` are only the first round of seed=auto
 
 
 def expand(composer: Composer, sweep: Sweep) -> Expansion:
@@ -32,13 +34,16 @@ def expand(composer: Composer, sweep: Sweep) -> Expansion:
     }
     if len(typed.get("sweep", [])) > 1:
         raise InputError("one sweep file at a time: list several grids in it under `grids`")
-    harmless = {"sweep", *Options.model_fields} - {"baseline"}
+    harmless = {"sweep", *Options.model_fields} - QUESTION_KEYS
     changes = {key: values for key, values in typed.items() if key not in harmless}
     typed = {key: values for key, values in typed.items() if not key.startswith("sweep.")}
     listed = [_grid(composer, sweep.grid | own) for own in sweep.grids or [{}]]
     exclusions = [_grid(composer, each) for each in sweep.exclude]
     grids = list(_overridden(listed, typed))
     _check(composer, grids, exclusions, [*listed, typed])
+    is_sequential = any("auto" in grid.get("seed", []) for grid in grids)
+    if is_sequential:
+        grids = _first_round(composer, grids, exclusions)
 
     runs: list[Run] = []
     jobs: list[Job] = []
@@ -61,7 +66,18 @@ def expand(composer: Composer, sweep: Sweep) -> Expansion:
             raise error
     if not runs:
         raise InputError("the sweep has no runs: every combination is excluded or narrowed away")
-    return Expansion(runs, jobs, composer.options(jobs[0]), changes)
+    return Expansion(runs, jobs, composer.options(jobs[0]), changes, is_sequential)
+
+
+def _first_round(composer: Composer, grids: list[Grid], exclusions: list[Grid]) -> list[Grid]:
+    if any(grid.get("seed") != ["auto"] for grid in grids) or any("seed" in e for e in exclusions):
+        raise InputError("seed=auto chooses every seed of the sweep, so name no others beside it")
+    own = {key: values[0] for key, values in grids[0].items() if key in Options.model_fields}
+    options = composer.options(own)
+    _check_size(options.most_seeds * sum(prod(map(len, grid.values())) for grid in grids))
+    first = options.first_seed or 0
+    seeds = list(range(first, first + min(FIRST_SEEDS, options.most_seeds)))
+    return [grid | {"seed": seeds} for grid in grids]
 
 
 def _fitting(
@@ -122,9 +138,7 @@ def _matches(job: Job, exclusion: Grid) -> bool:
 def _check(
     composer: Composer, grids: list[Grid], exclusions: list[Grid], given: list[Grid]
 ) -> None:
-    count = sum(prod(map(len, grid.values())) for grid in grids)
-    if count > MOST_RUNS:
-        raise InputError(f"the sweep has {count:,} runs, and the limit is {MOST_RUNS:,}")
+    _check_size(sum(prod(map(len, grid.values())) for grid in grids))
     for grid in grids:
         for key, values in grid.items():
             if not values:
@@ -140,6 +154,11 @@ def _check(
             raise unknown("key to exclude", key, {key for grid in given for key in grid})
         if strangers := [value for value in values if value not in swept]:
             raise unknown(f"{key} to exclude", strangers[0], set(map(str, swept)))
+
+
+def _check_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
 
 
 def _check_options(composer: Composer, group: str, values: list[Any]) -> None:

@@ -5,6 +5,7 @@ A trial's value is its validation score, so that no sweeper can select on the te
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -25,9 +26,11 @@ from multiact.disk.writing import writing
 from multiact.errors import InputError, RunFailed
 from multiact.runner.runner import Runner
 from multiact.runs.record import Record
+from multiact.runs.scoring import counted_scores, worst_score
 from multiact.spec.options import Options
 from multiact.spec.run import Run
-from multiact.tasks.classification import Task
+from multiact.tasks.kinds import TASKS
+from multiact.tasks.metrics import METRICS, Metric
 
 log = logging.getLogger(__name__)
 # For Optuna, Nevergrad and Ax: the key of the direction, and its values to maximise and minimise.
@@ -42,16 +45,17 @@ def hand_over(composer: Composer) -> None:
     session, arguments = composer.session, composer.arguments
     settings = session.master.hydra.sweeper
     optimises = not settings._target_.endswith(".BasicSweeper")
-    seeds = None
+    seeds, metric = None, None
     if optimises:
+        metric = _metric_of(composer)
         with read_write(session.master.hydra):
-            _set_direction(settings)
+            _set_direction(settings, metric)
             seeds, arguments = _without_seeds(composer, settings)
     folder = Path(session.master.hydra.sweep.dir)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)  # where a sweeper writes its result
     plugins = import_module("hydra_plugins._multiact")
-    trials = Trials(seeds, optimises)
+    trials = Trials(seeds, metric)
     sweeper = session.sweeper(trials, [plugins.Packed, plugins.Slurm])
     TrialLauncher.composer = composer
     try:
@@ -67,7 +71,7 @@ class Trials:
     """Hydra's task function. A trial is one run, or the mean of a run for each of `seeds`."""
 
     seeds: list[int] | None
-    needs_score: bool
+    metric: Metric | None  # unless the sweeper needs no score
 
     def __call__(self, config: DictConfig) -> float | None:
         """Hydra's own launchers call this for each job."""
@@ -81,15 +85,19 @@ class Trials:
     def check(self, runs: Sequence[Run], options: Options) -> None:
         if options.dry_run:
             raise InputError("dry_run=true needs the default sweeper")
-        if self.needs_score and not all(run.experiment.training.validation for run in runs):
+        if self.metric and not all(run.experiment.training.validation for run in runs):
             raise InputError("this sweeper needs a validation split, but training.validation is 0")
 
     def score(self, records: Sequence[Record]) -> float | None:
         for record in records:
             if record.failed:
                 raise RunFailed(f"run {record.id} failed:\n{record.result.error}")
-        scores = [score for each in records if (score := each.score("validation")) is not None]
-        return fmean(scores) if scores else None
+        metric = self.metric or records[0].task.metric
+        worst = worst_score(records, "validation", metric)
+        scores = counted_scores(records, "validation", metric, worst)
+        if self.metric and not scores:
+            raise InputError(f"run {records[0].id} has no {metric.name}: see metric and rerun")
+        return fmean(scores.values()) if scores else None
 
 
 class TrialLauncher(Launcher):
@@ -128,19 +136,38 @@ class TrialLauncher(Launcher):
             try:
                 job.return_value = score = self.trials.score([next(records) for _ in trial])
                 settings = " ".join(each.lstrip("+") for each in overrides)
-                log.info("%s: %s %s", settings, Task.metric.column("validation"), score)
+                name = (
+                    self.trials.metric.column("validation") if self.trials.metric else "validation"
+                )
+                log.info("%s: %s %s", settings, name, score)
             except RunFailed as failure:
                 job.status, job.return_value = JobStatus.FAILED, failure
             returns.append(job)
         return returns
 
 
-def _set_direction(settings: DictConfig) -> None:
+def _metric_of(composer: Composer) -> Metric:
+    """A sweeper must know its direction before the first trial, and the data decides that."""
+    job = {}
+    for text in composer.arguments:
+        with suppress(InputError):  # an interval has no first value, and does not name the data
+            job[composer.key_of(text)] = values_of(composer.session.parser, text)[0]
+    job.pop("seed", None)
+    options, dataset = composer.options(job), composer.runs(job, [0])[0].experiment.dataset
+    if options.metric:
+        return METRICS[options.metric]
+    task: str = "text" if dataset.is_text else dataset.task or "classification"
+    if not dataset.task and (dataset.path or dataset.target):
+        from multiact.data.sources import load_samples
+
+        task = load_samples(dataset, options.data_dir).task
+    return TASKS[task].metrics[0]
+
+
+def _set_direction(settings: DictConfig, metric: Metric) -> None:
     for key, to_maximise, to_minimise in _DIRECTIONS:
         if OmegaConf.select(settings, key) is not None:
-            OmegaConf.update(
-                settings, key, to_maximise if Task.metric.higher_is_better else to_minimise
-            )
+            OmegaConf.update(settings, key, to_maximise if metric.higher_is_better else to_minimise)
 
 
 def _without_seeds(composer: Composer, settings: DictConfig) -> tuple[list[int] | None, list[str]]:

@@ -15,7 +15,10 @@ from multiact.errors import InputError
 MOST_RUNS = 1_000_000
 _GROUPS = ("dataset", "architecture", "scheme", "training", "sweep")
 _OTHER_VALUE = re.compile(r"true|false|null|[-+]?[\d.]+(e[-+]?\d+)?|\[.*\]|range\(.*\)", re.I)
-_ALWAYS_TEXT = ("data_dir", "output_dir", "name")
+_ALWAYS_TEXT = ("data_dir", "output_dir", "name", "baseline", "focus", "dataset.decimal")
+_COLUMN_KEYS = [
+    f"dataset.{key}" for key in ["label", "drop", "keep", "categorical", "missing", "sheet"]
+]
 
 
 def as_hydra_needs(override: str) -> str:
@@ -37,6 +40,8 @@ def as_hydra_needs(override: str) -> str:
         elif key.endswith(("path", ".root")) and key != "hydra.searchpath":
             items = [value] if os.path.exists(value) else _items(value)  # noqa: PTH110
             value = ",".join(_as_path(key, item) for item in items)
+        elif key in _COLUMN_KEYS and not value.startswith(("$", "range(")):
+            value = ",".join(map(_as_columns, _items(value)))
         elif key == "scheme":
             value = ",".join(written(i) if _needs_quotes(i) else i for i in _items(value))
         elif not value.isascii():
@@ -64,6 +69,15 @@ def _as_path(key: str, item: str) -> str:
     """Only our own key is sure to be a path. The user's `skip_path` may well be a flag."""
     is_other_value = _OTHER_VALUE.fullmatch(item) and not os.path.exists(item)  # noqa: PTH110
     return item if is_other_value and key != "dataset.path" else written(item)
+
+
+def _as_columns(item: str) -> str:
+    """Names of columns may hold any sign, and 007 must stay as it is."""
+    item = item.strip()
+    if item.startswith("[") and item.endswith("]"):
+        return f"[{','.join(_as_columns(each) for each in _items(item[1:-1]) if each)}]"
+    is_read_rightly = re.fullmatch(r"""['"].*|-?(0|[1-9]\d*)(\.\d*[1-9])?""", item)
+    return item if is_read_rightly or item in ("true", "false") else written(item)
 
 
 def _needs_quotes(scheme: str) -> bool:

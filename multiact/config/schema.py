@@ -58,10 +58,13 @@ def experiment_from(config: Mapping[str, Any], choices: Mapping[str, str | None]
             if name == "custom" and given.get("_target_"):
                 name = str(given["_target_"]).rpartition(".")[2]
             values[part] = {**given, "name": name}
-    if isinstance(dataset := values["dataset"], Mapping) and dataset.get("path") is not None:
+    if isinstance(dataset := values["dataset"], Mapping):
+        # A Dataset of the user's own may mean anything by `test_path`.
+        keys = ["path"] if dataset.get("_target_") else ["path", "test_path"]
+        paths = {key: Path(str(dataset[key])) for key in keys if dataset.get(key) is not None}
         values["dataset"] = {
             **dataset,
-            "path": str(Path(str(dataset["path"])).expanduser().absolute()),
+            **{k: str(p.expanduser().absolute()) for k, p in paths.items()},
         }
     return Experiment.parse(values)
 

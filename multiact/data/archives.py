@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from multiact.data.samples import SPLIT_NAMES, Labelled, offsets_of
+from multiact.data.samples import SPLIT_NAMES, Labelled, check_room, offsets_of
 from multiact.errors import InputError
 
 _ROLES = {"x": "x|images?|imgs?|inputs?|features?|data", "y": "y|labels?|targets?"}
@@ -35,6 +35,8 @@ def is_as_in_version_0_1(path: Path) -> bool:
 def _opened(path: Path) -> Iterator[NpzFile]:
     try:
         with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
+            assert file.zip is not None
+            check_room(sum(each.file_size for each in file.zip.infolist()), f"{path}, unpacked,")
             yield file
     except InputError:
         raise

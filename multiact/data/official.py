@@ -1,7 +1,7 @@
-"""MNIST, Fashion-MNIST and CIFAR-10 in torchvision's layout: fetched once, verified every time.
+"""The standard data sets, in torchvision's layout: fetched once, verified every time.
 
-torchvision says where they are to be had. The files are read here, since importing it takes longer
-than reading them.
+torchvision says where they are to be had. The most used are read here, since importing it takes
+longer than reading them.
 """
 
 import hashlib
@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.request import urlopen
 
 import numpy as np
@@ -74,8 +75,23 @@ _CIFAR_MD5 = {
     "test_batch": "40351d587109b95175f43aff81a1287e",
     "batches.meta": "5ff9c542aee3614f3951f8cda6e48888",
 }
-CLASS_NAMES = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10"}
-SHAPES = {"mnist": (1, 28, 28), "fashion_mnist": (1, 28, 28), "cifar10": (3, 32, 32)}
+_SHAKESPEARE = Archive(
+    ["https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"],
+    "6fb458f1232090904fb40fe944165e91",
+)
+CLASS_NAMES = {
+    "mnist": "MNIST",
+    "fashion_mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "svhn": "SVHN",
+}
+# The shape of a sample, and the number of classes.
+OUTLINES = {
+    **dict.fromkeys(("mnist", "fashion_mnist"), ((1, 28, 28), 10)),
+    **dict.fromkeys(("cifar10", "svhn"), ((3, 32, 32), 10)),
+    "cifar100": ((3, 32, 32), 100),
+}
 
 
 def read(source: str, root: Path) -> tuple[Labelled, Labelled]:
@@ -83,26 +99,51 @@ def read(source: str, root: Path) -> tuple[Labelled, Labelled]:
     layout = layout_of(source)
     ensure_present(layout, root)
     paths = [root / layout.folder / file for file in layout.files]
+    if source == "cifar100":
+        train, test = (_known(source)(root, train=each) for each in (True, False))
+        return (train.data, np.array(train.targets)), (test.data, np.array(test.targets))
+    if source == "svhn":
+        train, test = (_known(source)(root, split=each) for each in ("train", "test"))
+        return (train.data, train.labels), (test.data, test.labels)
     if source == "cifar10":
         return _cifar_batches(paths[:5]), _cifar_batches(paths[5:6])
     images, labels, test_images, test_labels = map(_idx_array, paths)
     return (images, labels), (test_images, test_labels)
 
 
+def shakespeare(root: Path) -> Path:
+    layout = Layout("shakespeare", {_SHAKESPEARE.name: _SHAKESPEARE.md5}, lambda: [_SHAKESPEARE])
+    ensure_present(layout, root)
+    return root / layout.folder / _SHAKESPEARE.name
+
+
 def layout_of(source: str) -> Layout:
-    name = CLASS_NAMES[source]
+    archives = partial(_archives, source)
+    if source == "svhn":
+        return Layout("", {each.name: each.md5 for each in archives()}, archives)
+    if source == "cifar100":
+        known = _known(source)
+        files = [*known.train_list, *known.test_list, (known.meta["filename"], known.meta["md5"])]
+        return Layout("", {f"{known.base_folder}/{file}": md5 for file, md5 in files}, archives)
     if source == "cifar10":
-        files = {f"cifar-10-batches-py/{file}": md5 for file, md5 in _CIFAR_MD5.items()}
-        return Layout("", files, partial(_archives, name))
-    files = dict(zip(_IDX_FILES, _IDX_MD5[name], strict=True))
-    return Layout(f"{name}/raw", files, partial(_archives, name))
+        return Layout("", {f"cifar-10-batches-py/{f}": m for f, m in _CIFAR_MD5.items()}, archives)
+    name = CLASS_NAMES[source]
+    return Layout(f"{name}/raw", dict(zip(_IDX_FILES, _IDX_MD5[name], strict=True)), archives)
 
 
-def _archives(name: str) -> list[Archive]:
+def _known(source: str) -> Any:
+    """torchvision's class for it."""
     from torchvision import datasets
 
-    known = getattr(datasets, name)
-    if name == "CIFAR10":
+    return getattr(datasets, CLASS_NAMES[source])
+
+
+def _archives(source: str) -> list[Archive]:
+    known = _known(source)
+    if source == "svhn":
+        listed = (known.split_list[split] for split in ("train", "test"))
+        return [Archive([url], md5) for url, _, md5 in listed]
+    if source.startswith("cifar"):
         return [Archive([known.url], known.tgz_md5)]
     return [Archive([each + file for each in known.mirrors], md5) for file, md5 in known.resources]
 
@@ -150,8 +191,9 @@ def _fetch_missing(layout: Layout, folder: Path) -> None:
             if not (folder / archive.name).exists():
                 _download(archive, staging / archive.name).replace(folder / archive.name)
             _verify(folder / archive.name, archive.md5)
-            extract_archive(folder / archive.name, staging)
-        for file in missing:
+            if archive.name not in layout.files:  # or else it is used as it is
+                extract_archive(folder / archive.name, staging)
+        for file in (file for file in missing if not (folder / file).exists()):
             (folder / file).parent.mkdir(exist_ok=True)
             (staging / file).replace(folder / file)
     finally:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,16 +12,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from multiact.data import flags, official
-from multiact.data.samples import Array, Samples, stratified_split
+from multiact.data.describing import what_was_read
+from multiact.data.samples import Array, Labelled, Samples, check_room
 from multiact.data.sources import load_samples
-from multiact.errors import InputError
-from multiact.spec import machine
+from multiact.data.splitting import random_split, split_off_last, subset
+from multiact.errors import naming
 from multiact.spec.run import Dataset, Experiment, Scaling
-from multiact.tasks.classification import Classification, Task
+from multiact.tasks.kinds import TASKS
 from multiact.tasks.metrics import SPLITS
+from multiact.tasks.regression import Regression
+from multiact.tasks.task import Task
+
+if TYPE_CHECKING:
+    from multiact.data.tables.encoding import Encoding
 
 _MOST_OF_A_GPU = 0.5
-_MOST_LISTED = 20  # classes, in the log
+_MOST_SCORED_WINDOWS = 2048  # of training text, which may be far longer than a run ever reads
 _MOST_BESIDE_A_BACKGROUND = 0.3
 
 
@@ -41,10 +48,12 @@ class Data:
     validation: Split
     test: Split
     plane: Split | None
-    classes: list[str]
+    task: Task
+    classes: list[str]  # or the names of a regression's targets
     scale: Tensor
     shift: Tensor
     offsets: Tensor | None  # that were taken off the raw inputs before all else
+    encoding: "Encoding | None"  # of a table
     note: str
 
     @property
@@ -56,14 +65,20 @@ class Data:
         return self.scale.device
 
     @property
-    def task(self) -> Task:
-        return Classification(len(self.classes))
-
-    @property
     def splits(self) -> dict[str, Split]:
         """Those that have samples, by name."""
         names = (*SPLITS, "plane")
         return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    @property
+    def scored_splits(self) -> dict[str, Split]:
+        """What a trained model is scored on."""
+        if self.task.name != "text":
+            return self.splits
+        stride = math.ceil(len(self.train) / _MOST_SCORED_WINDOWS)
+        return self.splits | {
+            "train": Split(self.train.inputs[::stride], self.train.targets[::stride])
+        }
 
     @cached_property
     def background(self) -> Tensor | None:
@@ -75,6 +90,8 @@ class Data:
         return self.scaled(commonest.expand(1, *self.shape).contiguous())
 
     def scaled(self, inputs: Tensor) -> Tensor:
+        if self.task.name == "text":
+            return inputs.to(self.device, torch.int64)
         ready = inputs.to(self.device, non_blocking=True).to(self.scale.dtype, copy=True)
         return ready.mul_(self.scale).add_(self.shift)
 
@@ -105,86 +122,93 @@ def _prepared(
     device: torch.device,
 ) -> Data:
     samples = load_samples(dataset, data_dir)
-    inputs, labels = samples.train_inputs, samples.train_labels
-    own = samples.validation if validation_share else None
-    share = 0 if own else validation_share
-    kept, held = _validation_split(labels, share, validate_on_last, dataset.seed)
-    home = device if _fits(_padded_bytes(samples, pad_to), device) else "cpu"
+    with naming(dataset.origin):
+        splits = _splits(dataset, samples, validation_share, validate_on_last)
+        encoding = None
+        if samples.table is not None:
+            encoding, splits = _encoded(dataset, samples, splits, scaling != "raw")
+        home = device if _fits(_padded_bytes(splits, pad_to), device) else "cpu"
 
-    def split(inputs: Array, labels: Array) -> Split:
-        images = padded(torch.from_numpy(inputs), pad_to)
-        return Split(images.to(home), torch.from_numpy(labels).to(device))
+    train_inputs, train_labels = splits[0]
+    is_regression = samples.task == "regression"
+    task = (
+        Regression.fitted_to(train_labels)
+        if is_regression
+        else TASKS[samples.task](len(samples.classes))
+    )
 
-    train_inputs = inputs[kept]
-    scaled_by = _scaling(scaling, train_inputs, samples.offsets)
+    def placed(inputs: Array, labels: Array) -> Split:
+        images = padded(torch.from_numpy(inputs), pad_to).to(home)
+        if isinstance(task, Regression):
+            return Split(images, torch.from_numpy(task.standardised(labels)).to(device, dtype))
+        return Split(images, torch.from_numpy(labels).to(device, torch.int64))
+
+    needs_no_scaling = encoding is not None or samples.task == "text"
+    scaled_by = _scaling("raw" if needs_no_scaling else scaling, train_inputs, samples.offsets)
     scale, shift = (torch.tensor(each).to(device, dtype) for each in scaled_by)
-    validation = own or (inputs[held], labels[held])
-    plane = flags.plane() if dataset.source in flags.NAMES else None
+    train, validation, test = (placed(*split) for split in splits)
+    plane = flags.plane() if dataset.source in flags.NAMES and not is_regression else None
     return Data(
-        train=split(train_inputs, labels[kept]),
-        validation=split(*validation),
-        test=split(samples.test_inputs, samples.test_labels),
-        plane=None if plane is None else split(plane, np.zeros(len(plane), np.int64)),
+        train=train,
+        validation=validation,
+        test=test,
+        plane=None if plane is None else placed(plane, np.zeros(len(plane), np.int64)),
+        task=task,
         classes=samples.classes,
         scale=scale,
         shift=shift,
         offsets=None if samples.offsets is None else torch.from_numpy(samples.offsets),
-        note=_what_was_read(dataset, samples, labels[kept], len(validation[1])),
+        encoding=encoding,
+        note=what_was_read(dataset.origin, samples, splits, encoding),
     )
 
 
-def _what_was_read(dataset: Dataset, samples: Samples, training: Array, validation: int) -> str:
-    shape, classes = "×".join(map(str, samples.train_inputs.shape[1:])), samples.classes
-    counts = np.bincount(training, minlength=len(classes))
-    listed = [
-        f"{name!r} {count:,}" for name, count in zip(classes[:_MOST_LISTED], counts, strict=False)
-    ]
-    if len(classes) > _MOST_LISTED:
-        listed.append("…")
-    lines = [
-        f"Read {dataset.origin}: {len(training):,} training, {validation:,} validation and "
-        f"{len(samples.test_labels):,} test samples of {shape}"
-        + (f", and skipped {samples.skipped:,} files" if samples.skipped else ""),
-        f"  {len(classes):,} classes: {', '.join(listed)}",
-    ]
-    if samples.note and dataset.source != "digits":
-        lines.insert(0, samples.note)
-    return "\n".join(lines)
+def outline_of(experiment: Experiment, data_dir: Path) -> tuple[tuple[int, ...], int]:
+    """The shape of a sample, and the number of outputs. No images are downloaded for them."""
+    if experiment.dataset.source not in official.OUTLINES:
+        data = data_for(experiment, data_dir, "cpu")
+        return data.shape, data.task.outputs
+    shape, classes = official.OUTLINES[experiment.dataset.source]
+    no_images = padded(torch.empty(0, *shape), experiment.architecture.pad_to)
+    return tuple(no_images.shape[1:]), classes
 
 
-def outline_of(dataset: Dataset, pad_to: int | None, data_dir: Path) -> tuple[tuple[int, ...], int]:
-    """The shape of a sample, and the number of classes. Nothing is downloaded for them."""
-    if dataset.source in official.SHAPES:
-        shape, classes = official.SHAPES[dataset.source], 10
+def _splits(dataset: Dataset, samples: Samples, share: float, last: bool) -> list[Labelled]:
+    """Training, validation and test."""
+    inputs, labels = samples.train_inputs, samples.train_labels
+    own = samples.validation if share else None
+    kept: Array | slice
+    held: Array | slice
+    # Neighbouring windows of a text are too much alike for one to validate the other.
+    if own or not share or last or samples.task == "text":
+        kept, held = split_off_last(labels, 0 if own else share)
     else:
-        samples = load_samples(dataset, data_dir)
-        shape, classes = samples.train_inputs.shape[1:], len(samples.classes)
-    return tuple(padded(torch.empty(0, *shape), pad_to).shape[1:]), classes
+        kept, held = random_split(labels, share, dataset.seed, "validation")
+    if dataset.limit:
+        kept = np.arange(len(labels))[kept][subset(labels[kept], dataset.limit, dataset.seed)]
+    validation = own or (inputs[held], labels[held])
+    return [(inputs[kept], labels[kept]), validation, (samples.test_inputs, samples.test_labels)]
 
 
-def _validation_split(
-    labels: Array, share: float, last: bool, seed: int
-) -> tuple[Array | slice, Array | slice]:
-    if share and not last:
-        return stratified_split(labels, share, seed, "validation")
-    cut = len(labels) - round(share * len(labels))
-    if len(np.unique(labels[:cut])) < len(np.unique(labels)):
-        raise InputError(
-            f"holding out the last {share:.0%} leaves a class with no training sample, as the "
-            "data is sorted: set training.validation_split=random"
-        )
-    return slice(cut), slice(cut, None)
+def _encoded(
+    dataset: Dataset, samples: Samples, splits: list[Labelled], standardised: bool
+) -> tuple["Encoding", list[Labelled]]:
+    """With features for the numbers of rows."""
+    from multiact.data.tables.encoding import Encoding
+
+    assert samples.table is not None
+    tables = [samples.table.take(rows) for rows, _ in splits]
+    labels = [labels for _, labels in splits]
+    missing = dataset.missing or ()
+    encoding = Encoding.fitted_to(tables[0], labels[0], samples.vouched_for, standardised, missing)
+    return encoding, list(zip(map(encoding.features_of, tables), labels, strict=True))
 
 
-def _padded_bytes(samples: Samples, side: int | None) -> int:
-    growth = 1.0
-    if side and samples.train_inputs.ndim == 4:
-        growth = math.prod(max(1, side / length) for length in samples.train_inputs.shape[2:])
-    size = int(samples.nbytes * growth)
-    if size > machine.memory_bytes() / 2 and growth > 1:
-        raise InputError(
-            f"with architecture.pad_to={side} the data would take {size / 1e9:,.0f} GB"
-        )
+def _padded_bytes(splits: list[Labelled], side: int | None) -> int:
+    size, shape = sum(inputs.nbytes for inputs, _ in splits), splits[0][0].shape
+    if side and len(shape) == 4 and side > min(shape[2:]):
+        size = int(size * math.prod(max(1, side / length) for length in shape[2:]))
+        check_room(size, f"with architecture.pad_to={side} the data")
     return size
 
 

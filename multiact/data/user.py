@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageOps
 
 from multiact.data.folders import Layout, is_deep, opened, upright_size
-from multiact.data.samples import Array, Labelled
+from multiact.data.samples import Array, Labelled, check_room
 from multiact.errors import InputError
 from multiact.spec.importing import imported, instantiated
 from multiact.spec.run import Dataset
@@ -31,6 +31,9 @@ def read_folder(layout: Layout, side: int | None) -> dict[str, Labelled]:
     width, height = Counter(map(upright_size, training)).most_common(1)[0][0]
     shrink = min(1, _LARGEST_DEFAULT_SIDE / max(width, height))
     size = (side, side) if side else (max(1, round(width * shrink)), max(1, round(height * shrink)))
+    bytes_per_pixel = {"L": 1, "RGB": 3, "F": 4}[mode]
+    described = f"{layout.root}: {len(headers):,} images of {size[0]}×{size[1]} pixels"
+    check_room(len(headers) * size[0] * size[1] * bytes_per_pixel, described)
     return {
         name: (
             np.stack([_pixels(path, mode, size) for path, _ in split]),

@@ -26,6 +26,8 @@ _of_layer_lists: dict[object, Blueprint] = {}  # which are the same for every sc
 def blueprint_of(model: nn.Module, shape: Shape, experiment: Experiment) -> Blueprint:
     """Raises Unpackable, with the reason."""
     architecture = experiment.architecture
+    if experiment.dataset.is_text:
+        raise Unpackable("reads text")
     if architecture.target and experiment.precision == "bfloat16":
         raise Unpackable("runs under PyTorch's autocast")
     if architecture.target:

@@ -66,8 +66,8 @@ class SingleEngine:
         loss.backward()
         if self.training.clip:
             nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip)
-        layers, sites = self.optimizer.param_groups
-        layers["lr"] = self.rates[step]
+        decayed, undecayed, sites = self.optimizer.param_groups
+        decayed["lr"] = undecayed["lr"] = self.rates[step]
         sites["lr"] = self.rates[step] * self.run.experiment.scheme.lr_factor
         self.optimizer.step()
         self.loss.add_(loss.detach(), alpha=len(targets))
@@ -119,7 +119,7 @@ class SingleEngine:
     def _outputs(self, inputs: Tensor) -> Tensor:
         with mixed_precision(True, inputs.device) if self.autocasts else nullcontext():
             outputs: Tensor = self.model(inputs)
-        return outputs.to(inputs.dtype)
+        return with_an_axis_of_outputs(outputs.to(self.data.scale.dtype))
 
     def _could_drop_in_a_pack(self) -> bool:
         with suppress(Unpackable):
@@ -135,15 +135,24 @@ class SingleEngine:
 
     def _fresh_optimizer(self) -> torch.optim.Optimizer:
         training = self.training
+        fewest_axes = 2 if training.decay_on == "matrices" else 0
+        decayed = [each for each in self.of_layers if each.ndim >= fewest_axes]
+        undecayed = [each for each in self.of_layers if each.ndim < fewest_axes]
         # Decay would pull an activation toward whatever shape its parameters give at 0.
         groups: list[dict[str, Any]] = [
-            {"params": self.of_layers, "weight_decay": training.weight_decay},
+            {"params": decayed, "weight_decay": training.weight_decay},
+            {"params": undecayed, "weight_decay": 0.0},
             {"params": self.of_sites, "weight_decay": 0.0},
         ]
         if training.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=training.momentum, fused=True)
         adam = torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam
         return adam(groups, betas=(BETA1, training.beta2), eps=training.eps, fused=True)
+
+
+def with_an_axis_of_outputs(outputs: Tensor) -> Tensor:
+    """A model for a single target often squeezes it away."""
+    return outputs.reshape(-1, 1) if outputs.ndim < 2 else outputs
 
 
 def _on_the_host(tensor: Tensor) -> Tensor:

@@ -63,11 +63,9 @@ def _model(experiment: Experiment, data_dir: Path) -> "Model":
     from multiact.identity.probing import Model
 
     fingerprint = {"fingerprint": _of_data(experiment.dataset, data_dir)}
-    dataset, architecture = (
-        experiment.dataset.model_copy(update=fingerprint),
-        experiment.architecture,
-    )
-    return Model(architecture, *outline_of(dataset, architecture.pad_to, data_dir))
+    dataset = experiment.dataset.model_copy(update=fingerprint)
+    outline = outline_of(experiment.model_copy(update={"dataset": dataset}), data_dir)
+    return Model(experiment.architecture, *outline, dataset.is_text)
 
 
 def _probed(subjects: Sequence["Subject"]) -> dict["Subject", "Findings"]:
@@ -170,19 +168,28 @@ def _of_data(dataset: Dataset, data_dir: Path) -> str | None:
 def _of_users_data(dataset: Dataset, data_dir: Path) -> str:
     if dataset.path is None:
         return _of_samples(dataset, data_dir)
-    path, kind = Path(dataset.path), "file" if dataset.source == "npz" else "folder"
-    if not (path.is_file() if kind == "file" else path.is_dir()):
-        raise InputError(f"dataset.path: {path} is not a {kind}")
+    path = Path(dataset.path)
+    if dataset.source in ("table", "text"):
+        return digest([_of_file(dataset, key) for key in ("path", "test_path")])
     from multiact.data import archives, folders  # which only the user's own data needs
 
-    if kind == "file":
-        content, is_as_before = content_hash(path)[:16], archives.is_as_in_version_0_1(path)
+    if dataset.source == "npz":
+        content, is_as_before = _of_file(dataset, "path"), archives.is_as_in_version_0_1(path)
+    elif not path.is_dir():
+        raise InputError(f"dataset.path: {path} is not a folder")
     else:
         layout = folders.layout_of(path)
         content = digest({f.relative_to(path).as_posix(): content_hash(f) for f in layout.images})
         is_as_before = layout.is_as_in_version_0_1
     # The runs that were stored on misread data must not be reused.
     return content if is_as_before else digest([content, "read anew"])
+
+
+def _of_file(dataset: Dataset, key: str) -> str:
+    path = getattr(dataset, key)
+    if path and not Path(path).is_file():
+        raise InputError(f"dataset.{key}: {path} is not a file")
+    return content_hash(Path(path))[:16] if path else ""
 
 
 def _of_samples(dataset: Dataset, data_dir: Path) -> str:

@@ -18,11 +18,10 @@ from typing import Any, NamedTuple
 import torch
 
 from multiact.conversion.finding import Survey
-from multiact.conversion.recording import Inputs
 from multiact.errors import InputError
 from multiact.graphs.tracing import Untraceable, learnt_parameters
 from multiact.identity.code import Code, is_local
-from multiact.models.building import from_target
+from multiact.models.building import example_inputs, from_target
 from multiact.nn.functions import built, keywords_of
 from multiact.nn.graphing import graph_of
 from multiact.nn.randomness import seeded
@@ -41,12 +40,13 @@ class Model(NamedTuple):
     architecture: Architecture
     shape: tuple[int, ...]
     classes: int
+    is_text: bool = False
 
     def is_converted_as_in_version_0_1(self) -> bool:
         """If not, the runs that were stored then are of another network."""
         with seeded(0):
-            model = from_target(self.architecture, self.shape, self.classes, gated=False)
-            return Survey(model, Inputs((torch.randn(2, *self.shape),), {})).is_as_in_version_0_1
+            model = from_target(self.architecture, self.shape, self.classes, self.is_text)
+            return Survey(model, example_inputs(self.shape, self.is_text)).is_as_in_version_0_1
 
 
 Subject = Model | Activation

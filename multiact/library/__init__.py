@@ -1,1 +1,1 @@
-"""The functions for Python programs that have no other home: `load` and `sweep`."""
+"""The functions for Python programs that have no other home: `load`, `sweep` and `compare`."""

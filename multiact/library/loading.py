@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +20,9 @@ from multiact.spec.run import Experiment, Run
 def load(folder: str | os.PathLike[str]) -> nn.Module:
     """The trained model, on the CPU and in evaluation mode.
 
-    It takes inputs as they were in training. `model.preprocess(x)` pads and scales raw ones, and
-    `model.classes` names its outputs.
+    It takes inputs as they were in training. `model.preprocess(x)` makes those of raw ones: a
+    tensor, a DataFrame for a table, or a string for text. `model.classes` names its outputs, which
+    for a regression are in the targets' own units.
     """
     record = Record.open(Path(folder))
     if not record.has(WEIGHTS):
@@ -37,9 +39,16 @@ def load(folder: str | os.PathLike[str]) -> nn.Module:
             )
         weights = _unwrapped(weights, model)
     model.to(saved["scale"].dtype).load_state_dict(weights)
-    pad_to = architecture.pad_to
-    scaling = saved.get("offsets"), saved["scale"], saved["shift"]
-    vars(model)["preprocess"] = partial(_preprocess, pad_to, *scaling)
+    if "means" in saved:
+        model.register_forward_hook(partial(_in_own_units, saved["means"], saved["spreads"]))
+    if saved.get("encoding"):
+        preprocess = partial(_features, saved["encoding"], saved["scale"].dtype)
+    elif run.experiment.dataset.is_text:
+        preprocess = partial(_tokens, saved["classes"])
+    else:
+        scaling = saved.get("offsets"), saved["scale"], saved["shift"]
+        preprocess = partial(_scaled, architecture.pad_to, *scaling)
+    vars(model)["preprocess"] = preprocess
     vars(model)["classes"] = saved["classes"]
     return model.eval()
 
@@ -59,7 +68,31 @@ def _unwrapped(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor
     return renamed
 
 
-def _preprocess(
+def _in_own_units(
+    means: list[float], spreads: list[float], model: nn.Module, inputs: object, outputs: Tensor
+) -> Tensor:
+    return outputs * outputs.new_tensor(spreads) + outputs.new_tensor(means)
+
+
+def _features(encoding: dict[str, Any], dtype: torch.dtype, frame: Any) -> Tensor:
+    import pandas as pd
+
+    from multiact.data.tables.encoding import Encoding
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"this model was trained on a table, and needs a DataFrame: {type(frame)}")
+    return torch.from_numpy(Encoding.from_stored(encoding).features_of_raw(frame)).to(dtype)
+
+
+def _tokens(characters: list[str], text: str) -> Tensor:
+    """A batch of one window."""
+    index = {character: position for position, character in enumerate(characters)}
+    if strangers := set(text) - index.keys():
+        raise InputError(f"the model's text has no {min(strangers)!r}")
+    return torch.tensor([[index[character] for character in text]])
+
+
+def _scaled(
     pad_to: int | None, offsets: Tensor | None, scale: Tensor, shift: Tensor, inputs: Tensor
 ) -> Tensor:
     scale, shift = scale.to(inputs.device), shift.to(inputs.device)

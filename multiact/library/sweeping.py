@@ -5,27 +5,11 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from multiact.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-@dataclass(frozen=True)
-class Results:
-    """The tables of a sweep, as they stand in the CSV files of its `folder`."""
-
-    runs: "pd.DataFrame"
-    summary: "pd.DataFrame"
-    table: "pd.DataFrame"
-    folder: Path
-
-    def __repr__(self) -> str:
-        return f"{self.table.to_string(index=False)}\n\nResults are in {self.folder}"
+from multiact.library.results import FILES, Results
 
 
 def sweep(*arguments: str | os.PathLike[str]) -> Results:
@@ -49,12 +33,9 @@ def sweep(*arguments: str | os.PathLike[str]) -> Results:
         outcome: Path | BaseException = pickle.loads(reply.read_bytes())
     if isinstance(outcome, BaseException):
         raise outcome
-    import pandas as pd  # only now, so that `from multiact import *` does without it
-
-    # An id can consist of digits alone.
-    runs = pd.read_csv(outcome / "runs.csv", dtype={"run_id": str})
-    summary, table = (pd.read_csv(outcome / f"{name}.csv") for name in ("summary", "table"))
-    return Results(runs, summary, table, outcome)
+    files = [outcome / name for name in FILES]
+    texts = {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
+    return Results(texts, partial(Path, outcome))
 
 
 def _run_to_the_end(arguments: list[str]) -> None:

@@ -32,6 +32,12 @@ def build_models(runs: Sequence[Run], input_shape: Shape, classes: int) -> Itera
     skeletons: dict[tuple[int, bool], nn.Module] = {}
     for run in runs:
         architecture, gated = run.experiment.architecture, run.experiment.scheme.gated
+        is_text = run.experiment.dataset.is_text
+        if is_text and not architecture.target:
+            raise InputError(
+                "text needs an output at each position, which a layer list does not give: choose "
+                "architecture=transformer, or a model of your own"
+            )
         if architecture.target:
             model = _converted(run, input_shape, classes)
         else:
@@ -42,7 +48,7 @@ def build_models(runs: Sequence[Run], input_shape: Shape, classes: int) -> Itera
                 copy.deepcopy(shared) if architecture.init == "matched" else shared, run
             )
         if architecture.init == "matched":
-            match_gains(model, torch.zeros(2, *input_shape))
+            match_gains(model, torch.zeros(2, *input_shape, dtype=torch.int64 if is_text else None))
         yield model
 
 
@@ -53,8 +59,12 @@ def count_passes_from(model: nn.Module, number: int) -> None:
             module.passes.fill_(number)
 
 
+def example_inputs(shape: Shape, is_text: bool) -> Inputs:
+    return Inputs((torch.randint(2, (2, *shape)) if is_text else torch.randn(2, *shape),), {})
+
+
 def from_target(
-    architecture: Architecture, input_shape: Shape, classes: int, gated: bool
+    architecture: Architecture, input_shape: Shape, classes: int, is_text: bool, gated: bool = False
 ) -> nn.Module:
     """The user's model, as it is before conversion."""
     assert architecture.target is not None
@@ -64,9 +74,13 @@ def from_target(
         "in_channels": input_shape[0],
         "in_features": math.prod(input_shape),
     }
+    if is_text:
+        offered["vocab_size"] = classes
     parameters = inspect.signature(factory).parameters
-    if "input_shape" in parameters and parameters["input_shape"].default is inspect.Parameter.empty:
-        offered["input_shape"] = input_shape
+    # A model may mean something else by these names, so a default of its own is left alone.
+    for name, value in {"input_shape": input_shape, "out_features": classes}.items():
+        if name in parameters and parameters[name].default is inspect.Parameter.empty:
+            offered[name] = value
     wanted = set(parameters)
     if architecture.target.startswith("torchvision.models."):
         wanted.add("num_classes")  # they take it through **kwargs
@@ -83,10 +97,11 @@ def from_target(
 
 def _converted(run: Run, input_shape: Shape, classes: int) -> nn.Module:
     architecture, scheme = run.experiment.architecture, run.experiment.scheme
+    is_text = run.experiment.dataset.is_text
     with seeded(stream_key(run.seed, "weights")):
-        model = from_target(architecture, input_shape, classes, scheme.gated)
+        model = from_target(architecture, input_shape, classes, is_text, scheme.gated)
         initialise(model, architecture.init)
-        convert_in_place(model, scheme, Inputs((torch.randn(2, *input_shape),), {}), run.seed)
+        convert_in_place(model, scheme, example_inputs(input_shape, is_text), run.seed)
     return model
 
 

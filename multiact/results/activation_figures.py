@@ -7,16 +7,18 @@ from statistics import median
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from multiact.results import canvas
 from multiact.results.canvas import COLOURS, GREY, MOST_ROWS
-from multiact.results.figures import shown_rows, title_of
-from multiact.results.summary import Row
+from multiact.results.diagnosis import examined_run
+from multiact.results.figures import shown_rows
+from multiact.results.rows import Row
 from multiact.results.table import Column
 from multiact.runs.portrait import INPUTS, Curve, Portrait
 
 _SEEDS_IN_A_COST = 10
-_PANELS_ACROSS, _MOST_PANELS = 3, 12
+_PANELS_ACROSS, _MOST_PANELS = 2, 12
 
 
 def shapes(columns: Sequence[Column]) -> Figure | None:
@@ -26,7 +28,7 @@ def shapes(columns: Sequence[Column]) -> Figure | None:
     curves = dict(islice(curves.items(), MOST_ROWS))
     if not curves:
         return None
-    figure, panels = canvas.panels("", ["value", "slope"], across=2, legend=len(curves))
+    figure, panels = canvas.panels("", ["value", "slope"], across=2, legend=list(curves))
     for index, curve in enumerate(curves.values()):
         for axes, numbers in zip(panels, (curve.value, curve.slope), strict=True):
             axes.plot(INPUTS, numbers, lw=1.1, **canvas.line_style(index))
@@ -43,7 +45,7 @@ def learnt_shapes(column: Column) -> Figure | None:
     if not curves:
         return None
     across = min(len(curves), _PANELS_ACROSS)
-    figure, panels = canvas.panels(title_of(column), list(curves), across)
+    figure, panels = canvas.panels(column.name, list(curves), across)
     for axes, curve in zip(panels, curves.values(), strict=True):
         for place, value in enumerate(curve.learnt.values()):
             depth = place / max(1, len(curve.learnt) - 1)
@@ -62,9 +64,27 @@ def costs(column: Column) -> Figure | None:
     kinds = {device.partition(":")[0] for device in devices}
     if not milliseconds or len(kinds) > 1:  # times on different devices say nothing of each other
         return None
-    x_label = f"milliseconds in activations, on {kinds.pop()}"
-    figure, axes = canvas.row_chart(title_of(column), list(milliseconds), x_label)
+    x_label = f"milliseconds on {kinds.pop()}"
+    figure, axes = canvas.row_chart(column.name, list(milliseconds), x_label)
     axes.barh(range(len(milliseconds)), list(milliseconds.values()), 0.6, color=COLOURS[0])
+    return figure
+
+
+def stuck_units(column: Column) -> Figure | None:
+    examined = {label: examined_run(row) for label, row in shown_rows(column).items()}
+    healths = {label: each[1] for label, each in examined.items() if each}
+    if not healths:
+        return None
+    names = ["dead units, %", "saturated units, %"]
+    figure, panels = canvas.panels(column.name, names, 2, list(healths), below=0.4)
+    for index, sites in enumerate(healths.values()):
+        for axes, shares in zip(panels, zip(*sites, strict=True), strict=True):
+            percentages = [100 * share for share in shares]
+            axes.plot(percentages, lw=1.1, marker=".", ms=4, **canvas.line_style(index))
+    for axes in panels:
+        axes.set(xlabel="site", ylim=(-4, 104))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    canvas.add_legend(figure, list(panels[0].lines), list(healths))
     return figure
 
 
@@ -73,7 +93,7 @@ def _named_curves(column: Column) -> dict[str, Curve]:
     curves: dict[str, Curve] = {}
     for label, row in shown_rows(column).items():
         for portrait in _portraits(row, 1):
-            is_plain = row.cell.settings["scheme.rule"] == "plain" and len(portrait.curves) == 1
+            is_plain = row.cell.rule == "plain" and len(portrait.curves) == 1
             for entry, curve in portrait.curves.items():
                 if is_plain and not row.same_as:
                     curves[label] = curve

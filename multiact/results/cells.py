@@ -18,11 +18,13 @@ from multiact.spec.grouping import grouped
 from multiact.spec.run import NEUTRAL
 from multiact.spec.scheme import Scheme
 from multiact.spec.shipped import CONF
+from multiact.tasks.metrics import Metric
 
 NAMED_PARTS = ("dataset", "architecture", "scheme")
 # These name a cell only where nothing that the user has set does. `experiment` is the last resort,
 # for runs whose settings are the same, but were trained differently by an earlier version.
 _OPAQUE = ("dataset.fingerprint", "architecture.fingerprint", "scheme.fingerprint", "experiment")
+_OF_TRAINING_DATA = ("dataset.limit", "dataset.drop", "dataset.keep", "dataset.categorical")
 
 
 @dataclass
@@ -31,6 +33,38 @@ class Cell:
     settings: dict[str, Any]  # by dotted key
     runs: list[Record] = field(default_factory=list)
     missing: int = 0
+    foreign_metrics: tuple[Metric, ...] = ()  # of runs that were trained elsewhere
+
+    @property
+    def is_foreign(self) -> bool:
+        return bool(self.foreign_metrics)
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The default comes first. Only a finished run shows them."""
+        tasks = (run.task for run in self.runs if not run.failed)
+        return self.foreign_metrics or next((task.metrics for task in tasks), ())
+
+    @property
+    def rule(self) -> str | None:
+        """Of its scheme. For runs from elsewhere, only a shipped name tells."""
+        known = (
+            self.settings
+            if "scheme.rule" in self.settings
+            else shipped_scheme(self.settings["scheme"])
+        )
+        return known["scheme.rule"] if known else None
+
+    @property
+    def data(self) -> tuple[object, ...]:
+        """The same for cells that are tested on the same samples."""
+        own = (key for key in self.settings if key.partition(".")[0] == "dataset")
+        return tuple((key, self.settings[key]) for key in own if key not in _OF_TRAINING_DATA)
+
+    @property
+    def data_name(self) -> str:
+        path = self.settings.get("dataset.path")
+        return PurePath(path).name if path else str(self.settings["dataset"])
 
     @property
     def finished(self) -> list[Record]:
@@ -39,10 +73,6 @@ class Cell:
     def with_status(self, status: str) -> list[Record]:
         return [run for run in self.runs if run.result.status == status]
 
-    def scores(self, split: str) -> dict[int, float]:
-        """By seed."""
-        return {r.seed: score for r in self.finished if (score := r.score(split)) is not None}
-
     def values(self, keys: Sequence[str]) -> tuple[Any, ...]:
         return tuple(self.settings.get(key) for key in keys)
 
@@ -50,15 +80,16 @@ class Cell:
 def cells_of(listings: Sequence[Listing], records: Sequence[Record]) -> list[Cell]:
     by_id = {record.id: record for record in records}
     cells = []
-    places: dict[str | None, str | None] = {}
+    places: dict[tuple[str, str | None], str] = {}
     for listing in listings:
         runs = sorted(
             (by_id[each] for each in listing.run_ids if each in by_id), key=lambda r: r.seed
         )
         settings = flattened(listing.settings) | {"experiment": listing.id}
         # Data that was moved is still the same data.
-        fingerprint, path = settings["dataset.fingerprint"], settings["dataset.path"]
-        settings["dataset.path"] = path and places.setdefault(fingerprint, path)
+        for key in ("dataset.path", "dataset.test_path"):
+            place = key, settings["dataset.fingerprint"]
+            settings[key] = settings[key] and places.setdefault(place, settings[key])
         cells.append(Cell(listing.id, settings, runs, len(listing.seeds) - len(runs)))
     return cells
 
@@ -143,7 +174,7 @@ class Order:
     """Listed names come as they are listed, numbers by size, and the rest by name."""
 
     def __init__(self, listed: Mapping[str, Sequence[str]]) -> None:
-        self.listed = yaml.safe_load((CONF / "order.yaml").read_bytes()) | dict(listed)
+        self.listed = _shipped_order() | dict(listed)
 
     def rank(self, key: str, value: object) -> tuple[float, str]:
         if isinstance(value, int | float):
@@ -155,6 +186,11 @@ class Order:
 
     def ranks(self, cell: Cell, keys: Sequence[str]) -> list[tuple[float, str]]:
         return [self.rank(key, cell.settings.get(key)) for key in keys]
+
+
+@cache
+def _shipped_order() -> dict[str, Sequence[str]]:
+    return dict(yaml.safe_load((CONF / "order.yaml").read_bytes()))
 
 
 def _tells_apart(cells: Sequence[Cell], key: str, given: Sequence[str]) -> bool:
@@ -172,6 +208,8 @@ def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from _dotted(value, f"{key}.")
         elif key == "architecture.layers":
             yield key, digest(value)[:8]
+        elif key == "dataset.label" and isinstance(value, list) and len(value) == 1:
+            yield key, value[0]
         elif isinstance(value, list):
             yield key, f"[{','.join(map(str, value))}]"
         else:

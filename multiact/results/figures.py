@@ -13,14 +13,14 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from multiact.results import canvas
 from multiact.results.canvas import COLOURS, GREY, MOST_ROWS
-from multiact.results.summary import BASELINE, BETTER, WORSE, Row
-from multiact.results.table import MARKS, Column, Table, has_plane
-from multiact.runs.record import History
-from multiact.tasks.classification import Task
+from multiact.results.rows import BASELINE, Row
+from multiact.results.table import MARKS, Column, has_plane
+from multiact.results.wording import number
+from multiact.runs.record import HISTORY, History
+from multiact.statistics.verdicts import BETTER, EQUIVALENT, WORSE
 
 _SEEDS_IN_A_CURVE = 10
-_DEEP = 8
-_TEST_SCORE = Task.metric.axis_label("test")
+_VERDICT_COLOURS = {BETTER: COLOURS[0], WORSE: COLOURS[1], EQUIVALENT: COLOURS[2]}
 
 
 def differences(column: Column) -> Figure | None:
@@ -29,11 +29,19 @@ def differences(column: Column) -> Figure | None:
         return None
     baseline = next(label for label, row in column.rows.items() if row.verdict == BASELINE)
     labels = [f"{label} {MARKS.get(row.verdict, '')}".strip() for label, row in rows.items()]
-    figure, axes = canvas.row_chart(title_of(column), labels, f"points above {baseline}")
-    means, _, lows, highs, _ = np.array([row.delta for row in rows.values()]).T
-    colours = [{BETTER: COLOURS[0], WORSE: COLOURS[1]}.get(r.verdict, GREY) for r in rows.values()]
+    x_label = f"{column.metric.axis_label('test')}: difference from {baseline}"
+    figure, axes = canvas.row_chart(column.name, labels, x_label)
+    means, lows, highs = np.array([row.delta for row in rows.values()]).T
+    colours = [_VERDICT_COLOURS.get(row.verdict, GREY) for row in rows.values()]
+    for place, row in enumerate(rows.values()):
+        if row.finding:
+            _, low, high = row.finding.delta_on_any_split
+            axes.plot([low, high], [place, place], color=colours[place], lw=0.5)
+    findings = (row.finding for row in rows.values() if row.finding)
+    if margin := next((finding.comparison.margin for finding in findings), None):
+        axes.axvspan(-margin, margin, color="#E8E8E8", lw=0, zorder=0)
     axes.axvline(0, color="black", linewidth=0.6)
-    axes.hlines(range(len(rows)), lows, highs, colours)
+    axes.hlines(range(len(rows)), lows, highs, colours, linewidth=1.8)
     axes.scatter(means, range(len(rows)), s=14, c=colours, zorder=3)
     return figure
 
@@ -41,11 +49,11 @@ def differences(column: Column) -> Figure | None:
 def seeds(column: Column) -> Figure | None:
     if not (rows := shown_rows(column)):
         return None
-    figure, axes = canvas.row_chart(title_of(column), list(rows), _TEST_SCORE)
+    figure, axes = canvas.row_chart(column.name, list(rows), column.metric.axis_label("test"))
     points = [
         (score, place + 0.1 * ((index + 2) % 5 - 2))
         for place, row in enumerate(rows.values())
-        for index, score in enumerate(islice(row.cell.scores("test").values(), 200))
+        for index, score in enumerate(islice(row.scores.values(), 200))
     ]
     axes.plot(*zip(*points, strict=True), "o", ms=3, mew=0, color=COLOURS[0], alpha=0.6)
     axes.plot([row.score.mean for row in rows.values()], range(len(rows)), "k|", ms=10)
@@ -56,8 +64,9 @@ def learning_curves(column: Column) -> Figure | None:
     if not (histories := _histories(column)):
         return None
     validated = not np.isnan(next(iter(histories.values())).validation[0, 0])
-    y_label = Task.metric.axis_label("validation") if validated else "training loss"
-    figure, axes = canvas.line_chart(title_of(column), "epoch", y_label, len(histories))
+    own_metric = next(iter(shown_rows(column).values())).cell.metrics[0]
+    y_label = own_metric.axis_label("validation") if validated else "training loss"
+    figure, axes = canvas.line_chart(column.name, "epoch", y_label, list(histories))
     for index, history in enumerate(histories.values()):
         curve = (history.validation if validated else history.losses).mean(axis=0)
         marker = "." if len(curve) < 20 else None
@@ -67,18 +76,11 @@ def learning_curves(column: Column) -> Figure | None:
     return figure
 
 
-def is_about_depth(table: Table) -> bool:
-    """Whether a network is deep, or one architecture comes in several depths."""
-    finished = [row.cell for row in table.rows if row.cell.finished]
-    is_deep = any(len(cell.finished[0].result.sites) >= _DEEP for cell in finished)
-    return is_deep or "architecture.depth" in table.summary.keys
-
-
 def gradient_norms(column: Column) -> Figure | None:
     if not (histories := _histories(column)):
         return None
     y_label = "log₁₀ of the gradient norm"
-    figure, axes = canvas.line_chart(title_of(column), "layer", y_label, len(histories))
+    figure, axes = canvas.line_chart(column.name, "layer", y_label, list(histories))
     for index, history in enumerate(histories.values()):
         norms = np.log10(np.maximum(history.gradient_norms[:, 0], 1e-45)).mean(axis=0)
         axes.plot(range(1, len(norms) + 1), norms, lw=1.1, **canvas.line_style(index))
@@ -90,15 +92,15 @@ def gradient_norms(column: Column) -> Figure | None:
 def units(column: Column) -> Figure | None:
     sites = {label: row.cell.finished[0].result.sites for label, row in shown_rows(column).items()}
     names = sorted({name for each in sites.values() for site in each for name in site.palette})
-    if not sites:
+    if not names:
         return None
-    figure, axes = canvas.row_chart(title_of(column), list(sites), "site", len(names))
+    figure, axes = canvas.row_chart(column.name, list(sites), "site", names)
     for place, each in enumerate(sites.values()):
         spans: list[tuple[float, float]] = []
         colours = []
-        for number, site in enumerate(each):
+        for index, site in enumerate(each):
             widths = 0.9 * np.array(site.sizes) / sum(site.sizes)
-            spans += zip(number - 0.45 + widths.cumsum() - widths, widths, strict=True)
+            spans += zip(index - 0.45 + widths.cumsum() - widths, widths, strict=True)
             colours += [COLOURS[names.index(name) % len(COLOURS)] for name in site.palette]
         hatch = "////" if any(site.redraws for site in each) else None
         axes.broken_barh(spans, (place - 0.38, 0.76), fc=colours, ec="white", lw=0, hatch=hatch)
@@ -112,14 +114,14 @@ def units(column: Column) -> Figure | None:
 def boundaries(column: Column) -> Figure | None:
     if not (rows := {label: row for label, row in shown_rows(column).items() if has_plane(row)}):
         return None
-    height = 0.3 + 1.5 * len(rows)
-    figure = Figure((4.6, height))
-    figure.suptitle(title_of(column), y=1 - 0.08 / height, fontsize=9, fontweight="bold")
+    figure, height = canvas.titled(column.name, 1.17 * len(rows))
     grid = figure.subplots(len(rows), 3, squeeze=False)
-    figure.subplots_adjust(0.07, 0.05 / height, 0.99, 1 - 0.5 / height, 0.05, 0.22)
+    figure.subplots_adjust(
+        0.07, 0.03 / height, 0.99, (1.17 * len(rows) - 0.15) / height, 0.05, 0.22
+    )
     for panels, (label, row) in zip(grid, rows.items(), strict=True):
-        scores = row.cell.scores("test")
-        runs = sorted(row.cell.finished, key=lambda run: Task.metric.merit(scores[run.seed]))
+        scores, metric = row.scores, row.metric
+        runs = sorted(row.answering, key=lambda run: metric.merit(scores[run.seed]))
         picks = {"worst": runs[0], "median": runs[len(runs) // 2], "best": runs[-1]}
         for axes, (which, run) in zip(panels, picks.items(), strict=True):
             plane = run.plane()
@@ -128,7 +130,9 @@ def boundaries(column: Column) -> Figure | None:
                 plane.reshape(math.isqrt(len(plane)), -1), colours, vmin=-1, vmax=1, origin="lower"
             )
             axes.set(
-                xticks=[], yticks=[], title=f"{which}: {scores[run.seed]:.1f}{Task.metric.unit}"
+                xticks=[],
+                yticks=[],
+                title=f"{which}: {number(scores[run.seed], metric)}{metric.unit}",
             )
             axes.spines[:].set_visible(False)
         panels[0].set_ylabel(label)
@@ -142,9 +146,12 @@ def sizes(columns: Sequence[Column]) -> Figure | None:
         for label, row in shown_rows(column).items():
             parameters = row.cell.finished[0].result.parameters or 0
             points.setdefault(label, []).append((parameters, row.score.mean))
+    if len({column.metric for column in columns}) > 1:
+        return None
     if not any(len({count for count, _ in each}) > 1 for each in points.values()):
         return None
-    figure, axes = canvas.line_chart(columns[0].heading[0], "parameters", _TEST_SCORE, len(points))
+    y_label = columns[0].metric.axis_label("test")
+    figure, axes = canvas.line_chart(columns[0].heading[0], "parameters", y_label, list(points))
     for index, each in enumerate(points.values()):
         joined = {} if len(dict(each)) == len(each) else {"linestyle": ""}
         style: dict[str, Any] = (
@@ -168,21 +175,21 @@ def published(columns: Sequence[Column]) -> Figure | None:
     }
     if not rows:
         return None
-    figure, axes = canvas.row_chart(columns[0].heading[0], list(rows), _TEST_SCORE, 2)
-    means, _, lows, highs, _ = np.array([row.score for row in rows.values()]).T
+    legend, x_label = (
+        ["measured, with 95% interval", "published"],
+        columns[0].metric.axis_label("test"),
+    )
+    figure, axes = canvas.row_chart(columns[0].heading[0], list(rows), x_label, legend)
+    means, lows, highs = np.array([row.score for row in rows.values()]).T
     axes.hlines(range(len(rows)), lows, highs, COLOURS[0])
     axes.plot(means, range(len(rows)), "o", ms=4, color=COLOURS[0])
     axes.plot([row.published for row in rows.values()], range(len(rows)), "x", color=COLOURS[1])
-    canvas.add_legend(figure, list(axes.lines), ["measured, with 95% interval", "published"])
+    canvas.add_legend(figure, list(axes.lines), legend)
     return figure
 
 
-def title_of(column: Column) -> str:
-    return " ".join(column.short_heading)
-
-
 def shown_rows(column: Column) -> dict[str, Row]:
-    finished = ((label, row) for label, row in column.rows.items() if row.cell.finished)
+    finished = ((label, row) for label, row in column.rows.items() if row.scores)
     return dict(islice(finished, MOST_ROWS))
 
 
@@ -190,7 +197,8 @@ def _histories(column: Column) -> dict[str, History]:
     """Of the runs that did not diverge, as far as the shortest goes, with a first axis of seeds."""
     histories = {}
     for label, row in shown_rows(column).items():
-        if read := [run.history() for run in row.cell.with_status("done")[:_SEEDS_IN_A_CURVE]]:
+        runs = row.cell.with_status("done")[:_SEEDS_IN_A_CURVE]
+        if read := [run.history() for run in runs if run.has(HISTORY)]:
             shortest = min(len(history.epochs) for history in read)
             fields = ([each[:shortest] for each in field] for field in zip(*read, strict=True))
             histories[label] = History(*map(np.stack, fields))

@@ -15,8 +15,13 @@ from matplotlib.figure import Figure
 
 from multiact.disk.writing import write_whole
 from multiact.results import activation_figures, canvas, figures
+from multiact.results.answer import Answer
+from multiact.results.diagnosis import diagnoses
 from multiact.results.forking import side_by_side
+from multiact.results.methods import setup_of
+from multiact.results.overall import Overall
 from multiact.results.table import Column, Table
+from multiact.results.wording import number
 from multiact.spec.grouping import grouped
 
 _MOST_PANELS = 10
@@ -28,15 +33,15 @@ class _Kind(NamedTuple):
     title: str
     caption: str
     drawn_for: Literal["column", "dataset", "sweep"] = "column"
-    applies: Callable[[Table], bool] = lambda table: True
+    is_diagnostic: bool = False
 
 
 _KINDS = [
     _Kind(
         figures.differences,
         "Differences from the baseline",
-        "Paired by seed, with 95% intervals. These are unadjusted and cover seed noise only; "
-        "the marks follow the Holm-adjusted p-value.",
+        "Paired by seed, with unadjusted 95% intervals: thick for seed noise, and thin with the "
+        "luck of the test split added. A grey band is the margin. The marks are the verdicts.",
     ),
     _Kind(figures.seeds, "Each seed", "A dot for each run, and a bar at the mean."),
     _Kind(
@@ -66,12 +71,6 @@ _KINDS = [
     _Kind(figures.sizes, "Score against size", "Means over seeds.", drawn_for="dataset"),
     _Kind(figures.boundaries, "Decision boundaries", "Three runs of each scheme, by test score."),
     _Kind(
-        figures.gradient_norms,
-        "Gradient norm by layer",
-        "Of each layer's weights at the first step: the geometric mean of up to 10 seeds.",
-        applies=figures.is_about_depth,
-    ),
-    _Kind(
         figures.learning_curves,
         "Learning curves",
         "The mean of up to 10 seeds, as far as the shortest run goes.",
@@ -80,6 +79,19 @@ _KINDS = [
         figures.units,
         "Which units got which activation",
         "For the first seed. Hatched schemes draw anew at every pass; their first draw is shown.",
+    ),
+    _Kind(
+        activation_figures.stuck_units,
+        "Dead and saturated units, by site",
+        "After training, in a row's worst seed among those examined. A dead unit has no slope and "
+        "no output for any input. A saturated one has an output, but no slope for 90% of inputs.",
+        is_diagnostic=True,
+    ),
+    _Kind(
+        figures.gradient_norms,
+        "Gradient norm by layer",
+        "Of each layer's weights at the first step: the geometric mean of up to 10 seeds.",
+        is_diagnostic=True,
     ),
 ]
 
@@ -90,26 +102,27 @@ class _Section(NamedTuple):
     is_cut_short: bool
 
 
-def write_report(table: Table, command: str, stamp: str, path: Path) -> None:
-    folder = path.with_name("figures")
-    sections = _sections([kind for kind in _KINDS if kind.applies(table)], table, folder)
+def write_report(
+    table: Table, overall: Overall | None, answer: Answer, command: str, stamp: str, path: Path
+) -> None:
+    sections = _sections(_KINDS, table, path.with_name("figures"))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
-    environment.filters["number"] = lambda value, form: (
-        "" if math.isnan(value) else format(value, form)
-    )
-    runs = [run for row in table.summary.rows for run in row.cell.runs]
+    environment.filters["number"] = number
+    environment.filters["p"] = lambda value: "" if math.isnan(value) else f"{value:.2g}"
     compared = [(c, label, row) for c in table.columns for label, row in c.rows.items()]
+    diagnosed = [(c, *each) for c in table.columns[:_MOST_PANELS] for each in diagnoses(c)]
     page = environment.get_template("report.html.jinja").render(
         name=path.parent.name,
+        answer=answer,
+        setup=setup_of(table),
         table=table,
+        overall=overall,
         sections=[section for section in sections if section.images],
         compared=compared[:_MOST_COMPARISONS],
-        runs=runs,
+        diagnosed=diagnosed[:_MOST_COMPARISONS],
         command=command,
-        versions=sorted({f"{k} {v}" for run in runs for k, v in run.result.versions.items()}),
-        devices=sorted({str(run.result.device) for run in runs if not run.failed}),
         stamp=stamp,
     )
     write_whole(path, page.encode())
@@ -125,10 +138,10 @@ def _sections(kinds: Sequence[_Kind], table: Table, folder: Path) -> list[_Secti
     drawn, sections = iter(side_by_side(drawings)), []
     for kind, own in zip(kinds, subjects, strict=True):
         images = []
-        for number, (title, _) in enumerate(own[:_MOST_PANELS], 1):
+        for place, (title, _) in enumerate(own[:_MOST_PANELS], 1):
             if files := next(drawn):
                 slug = re.sub(r"[^a-z0-9]+", "_", title.lower())[:60]
-                write_whole(folder / f"{kind.draw.__name__}-{number}-{slug}.pdf", files["pdf"])
+                write_whole(folder / f"{kind.draw.__name__}-{place}-{slug}.pdf", files["pdf"])
                 images.append((title, base64.b64encode(files["svg"]).decode()))
         sections.append(_Section(kind, images, len(own) > _MOST_PANELS))
     return sections
@@ -150,4 +163,4 @@ def _subjects(kind: _Kind, columns: Sequence[Column]) -> Iterator[tuple[str, obj
             yield alike[0].heading[0], alike
     else:
         for column in columns:
-            yield " ".join(column.short_heading), column
+            yield column.name, column

@@ -32,7 +32,11 @@ def matching(listings: Sequence[Listing], conditions: Sequence[str]) -> list[Lis
         kept = [
             replace(each, seeds=seeds)
             for each in kept
-            if (seeds := [s for s, value in _values(each, key).items() if _is(key, value, wanted)])
+            if (
+                seeds := [
+                    s for s, value in _values(each, key).items() if is_value(key, value, wanted)
+                ]
+            )
         ]
         if not kept:
             raise InputError(
@@ -48,7 +52,7 @@ def _values(listing: Listing, key: str) -> dict[int, object]:
     return dict.fromkeys(listing.seeds, flattened(listing.settings).get(key))
 
 
-def _is(key: str, value: object, wanted: Sequence[str]) -> bool:
+def is_value(key: str, value: object, wanted: Sequence[str]) -> bool:
     texts = [text.strip().strip("'\"") for text in wanted]
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value] in map(str.lower, texts)

@@ -1,19 +1,26 @@
-"""runs.csv, summary.csv and table.csv."""
+"""runs.csv, summary.csv, table.csv and overall.csv."""
 
+import csv
+import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from multiact.results.cells import NAMED_PARTS
+from multiact.results.overall import Overall
 from multiact.results.summary import Summary
 from multiact.results.table import Table, has_plane, troubles
 from multiact.runs.record import Record
-from multiact.tasks.metrics import SPLITS
+from multiact.statistics.evidence import Estimate, rate_of_unseen_failures
+from multiact.statistics.verdicts import BETTER, WORSE, Finding
+from multiact.tasks.metrics import SPLITS, Metric
 
 
 def runs_csv(summary: Summary) -> str:
-    others = summary.keys[len(NAMED_PARTS) :]
+    others = summary.layout.keys[len(NAMED_PARTS) :]
+    offered = [row.cell.metrics or (row.metric,) for row in summary.rows]
+    defaults = list(dict.fromkeys(metrics[0] for metrics in offered))
+    rest = list(dict.fromkeys(each for metrics in offered for each in metrics[1:]))
     records = [
         {
             "run_id": run.id,
@@ -21,7 +28,7 @@ def runs_csv(summary: Summary) -> str:
             **{key: row.cell.settings[key] for key in NAMED_PARTS},
             "seed": run.seed,
             **{key: row.cell.settings.get(key) for key in others},
-            **{key: _rounded(value) for key, value in _measures(run).items()},
+            **{key: _rounded(value) for key, value in _measures(run, defaults, rest).items()},
         }
         for row in summary.rows
         for run in row.cell.runs
@@ -29,38 +36,36 @@ def runs_csv(summary: Summary) -> str:
     return _csv(records)
 
 
-def _measures(run: Record) -> dict[str, object]:
-    result, task = run.result, run.task
-    columns = [metric.column(split) for metric in task.metrics for split in SPLITS]
-    scores = {column: result.scores.get(column) for column in columns}
-    measures: dict[str, object] = {
+def _measures(run: Record, defaults: list[Metric], rest: list[Metric]) -> dict[str, object]:
+    def scores(metrics: list[Metric]) -> dict[str, float | None]:
+        return {each.column(split): run.score(split, each) for each in metrics for split in SPLITS}
+
+    result = run.result
+    return {
         "parameters": result.parameters,
         "epochs": result.epochs,
-        **{task.metric.column(split): run.score(split) for split in SPLITS},
+        **scores(defaults),
         "seconds": result.seconds,
         "device": result.device,
         "engine": result.engine,
+        **scores(rest),
     }
-    return {**measures, **scores}
 
 
 def summary_csv(table: Table) -> str:
     summary, records = table.summary, []
     any_flags = any(map(has_plane, summary.rows))
     for row in summary.rows:
-        cell, score, delta = row.cell, row.score, row.delta
+        cell, score, count = row.cell, row.score, len(row.scores)
         figures = {
-            "n": len(cell.finished),
+            "n": count,
             "diverged": len(cell.with_status("diverged")),
             "failed": len(cell.with_status("failed")),
             "mean": score.mean,
-            "std": score.std,
+            "std": row.std,
             "ci_low": score.low,
             "ci_high": score.high,
-            "delta": delta.mean,
-            "delta_ci_low": delta.low,
-            "delta_ci_high": delta.high,
-            "p_adjusted": row.p_adjusted,
+            **_difference(row.delta, row.finding),
             "vote": row.vote,
             "published": row.published,
             "verdict": row.verdict,
@@ -70,18 +75,61 @@ def summary_csv(table: Table) -> str:
         }
         if any_flags:
             figures["share_under_80"] = row.share_under_80
-        if summary.tuned:
+        if summary.question.tune:
             figures |= {"selected": row.selected, "at_edge": row.at_edge}
-        names = {key: cell.settings.get(key) for key in summary.keys}
+        figures |= {"metric": row.metric.name, **_further_tests(row.finding, table)}
+        figures["unseen_failure_rate"] = rate_of_unseen_failures(count) if count else None
+        names = {key: cell.settings.get(key) for key in summary.layout.keys}
+        # A setting of someone else's runs may have the name of one of our columns.
+        names = {f"setting.{k}" if k in figures else k: value for k, value in names.items()}
         records.append(names | {key: _rounded(value) for key, value in figures.items()})
     return _csv(records)
+
+
+def overall_csv(overall: Overall, table: Table) -> str:
+    records = []
+    for each in overall.rows:
+        verdicts = [row.verdict for row in each.rows]
+        figures = {
+            "metric": overall.metric.name,
+            "columns": len(each.rows),
+            "n": each.finding.comparison.evidence.count,
+            **_difference(each.finding.delta, each.finding),
+            "verdict": each.finding.verdict,
+            "columns_better": verdicts.count(BETTER),
+            "columns_worse": verdicts.count(WORSE),
+            **_further_tests(each.finding, table),
+        }
+        names = {key: each.rows[0].cell.settings.get(key) for key in table.row_keys}
+        records.append(names | {key: _rounded(value) for key, value in figures.items()})
+    return _csv(records)
+
+
+def _difference(delta: Estimate, finding: Finding | None) -> dict[str, object]:
+    return {
+        "delta": delta.mean,
+        "delta_ci_low": delta.low,
+        "delta_ci_high": delta.high,
+        "p_adjusted": finding and finding.p_different,
+    }
+
+
+def _further_tests(finding: Finding | None, table: Table) -> dict[str, object]:
+    figures: dict[str, object] = {
+        "split_ci_low": finding and finding.delta_on_any_split.low,
+        "split_ci_high": finding and finding.delta_on_any_split.high,
+        "p_split": finding and finding.p_on_any_split,
+    }
+    if table.summary.question.margin:
+        figures["p_equivalent"] = finding and finding.p_equivalent
+    return figures | {"more_seeds": finding and finding.more_seeds}
 
 
 def table_csv(table: Table) -> str:
     records = []
     any_trouble = any(troubles(row.cell) for row in table.rows)
     for label, example in table.labels.items():
-        record = {key: example.cell.settings.get(key) for key in table.scheme_keys}
+        record = {key: example.cell.settings.get(key) for key in table.row_keys}
         notes = []
         for column in table.columns:
             row = column.rows.get(label)
@@ -92,7 +140,9 @@ def table_csv(table: Table) -> str:
 
 
 def _rounded(value: object) -> Any:
-    return float(f"{value:.7g}") if isinstance(value, float) else value
+    if not isinstance(value, float):
+        return value
+    return None if math.isnan(value) else float(f"{value:.7g}")
 
 
 def _as_text(value: Any) -> Any:
@@ -102,6 +152,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _csv(records: Sequence[dict[str, Any]]) -> str:
-    rows = [[_as_text(value) for value in record.values()] for record in records]
-    frame = pd.DataFrame(rows, columns=list(map(_as_text, records[0])), dtype=object)
-    return frame.to_csv(index=False, lineterminator="\n")
+    text = io.StringIO()
+    rows = [list(records[0]), *(record.values() for record in records)]
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()

@@ -5,8 +5,9 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 
-from multiact.results.summary import BETTER
+from multiact.results.answer import Answer
 from multiact.results.table import Line, Table
+from multiact.statistics.verdicts import BETTER
 
 _WIDTH = 80
 _MOST_TERMINAL_BLOCKS = 10
@@ -25,14 +26,17 @@ _LATEX = {
     "±": r"$\pm$",
     "▲": r"$\uparrow$",
     "▼": r"$\downarrow$",
+    "²": r"$^2$",
+    "≈": r"$\approx$",
     "≡": r"$\equiv$",
 }
 
 
-def for_terminal(table: Table) -> str:
+def for_terminal(table: Table, answer: Answer) -> str:
     """Columns that do not fit in 80 characters go on in a further block."""
     labels = [_printable("  " * line.is_detail + line.label) for line in table.lines]
-    margin = max(map(len, ["scheme", *labels]))
+    corner = _printable(table.row_keys[0])
+    margin = max(map(len, [corner, *labels]))
     height = max(len(column.heading) for column in table.columns)
     blocks: list[list[str]] = []
     for index, column in enumerate(table.columns):
@@ -45,14 +49,18 @@ def for_terminal(table: Table) -> str:
         width = max(map(len, texts)) + 2
         if not blocks or len(blocks[-1][0]) + width > _WIDTH + 2:
             blocks.append(
-                [label.ljust(margin + 2) for label in ("scheme", *[""] * (height - 1), *labels)]
+                [label.ljust(margin + 2) for label in (corner, *[""] * (height - 1), *labels)]
             )
         blocks[-1] = [
             left + text.ljust(width) for left, text in zip(blocks[-1], texts, strict=True)
         ]
     shown = ["\n".join(map(str.rstrip, block)) for block in blocks[:_MOST_TERMINAL_BLOCKS]]
     notes = table.notes + ["More columns are in table.md."] * (len(blocks) > len(shown))
-    return "\n\n".join([*shown, "\n".join(textwrap.fill(_printable(n), _WIDTH) for n in notes)])
+    return "\n\n".join([_wrapped([answer.sentences]), *shown, _wrapped([*notes, *answer.limits])])
+
+
+def _wrapped(paragraphs: list[str]) -> str:
+    return "\n".join(textwrap.fill(_printable(each), _WIDTH) for each in paragraphs)
 
 
 def _printable(text: str) -> str:
@@ -61,7 +69,7 @@ def _printable(text: str) -> str:
 
 def for_markdown(table: Table) -> str:
     rows = [
-        ["scheme", *(_markdown(column.title) for column in table.columns)],
+        [_markdown(table.row_keys[0]), *(_markdown(column.title) for column in table.columns)],
         ["---"] * (1 + len(table.columns)),
     ]
     for line in table.lines:
@@ -92,7 +100,7 @@ def _latex_lines(table: Table) -> Iterator[str]:
         ]
         yield rf"\noindent\begin{{tabular}}{{@{{}}l{'l' * len(headings)}@{{}}}}"
         yield r"\toprule"
-        yield " & ".join(["scheme", *headings]) + r" \\"
+        yield " & ".join([_latex(table.row_keys[0]), *headings]) + r" \\"
         yield r"\midrule"
         for line in table.lines:
             label = rf"\quad\emph{{{_latex(line.label)}}}" if line.is_detail else _latex(line.label)

@@ -13,7 +13,6 @@ from typing import Self
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from multiact.tasks.classification import Task
 from multiact.worker.messages import News, Plan, last_line
 
 log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ class Progress:
         self.scores = f", loss {_span([each.loss for each in self.latest.values()])}"
         validations = [n.validation for n in self.latest.values() if not math.isnan(n.validation)]
         if validations:
-            self.scores += f", validation {_span(validations)}{Task.metric.unit}"
+            self.scores += f", validation {_span(validations)}{news[-1].unit}"
 
     def note_stored(self, network: str) -> None:
         self._advance(network, 1)

@@ -41,6 +41,7 @@ class Runner:
         self.terms, self.launcher, self.pool = Terms(options), launcher, pool or Pool()
         self.known: dict[Experiment, Experiment] = {}  # those that a worker has identified
         self.rerun_already: set[str] = set()
+        self.said: set[str] = set()  # which later rounds do not repeat
         self.slot: int | None = None  # its number, if it is one of several on this machine
 
     def __enter__(self) -> Self:
@@ -54,11 +55,11 @@ class Runner:
         self.pool.close()
 
     def run(
-        self, runs: Sequence[Run], on_start: Callable[[bool], None] = lambda _: None
+        self, runs: Sequence[Run], on_start: Callable[[Plan], None] = lambda _: None
     ) -> list[Record]:
         """A record for each run, trained unless it is done. Those that fail say so in theirs.
 
-        `on_start` is called once the runs have passed their checks, with whether any will train.
+        `on_start` is called once the runs have passed their checks, with the plan of training.
         """
         runs = self.identify(runs)
         distinct, options = list({run.id: run for run in runs}.values()), self.terms.options
@@ -68,8 +69,8 @@ class Runner:
         if to_rerun:
             self.terms = replace(self.terms, rerun=self.terms.store().rerun_of(to_rerun))
 
-        def start(will_train: bool) -> None:
-            on_start(will_train)
+        def start(plan: Plan) -> None:
+            on_start(plan)
             if to_rerun and self.terms.rerun:
                 self.terms.store().reruns.begin(self.terms.rerun)
 
@@ -109,7 +110,7 @@ class Runner:
         return {record.id: str(record.result.error) for record in records if record.failed}
 
     def _completed(
-        self, runs: Sequence[Run], on_start: Callable[[bool], None]
+        self, runs: Sequence[Run], on_start: Callable[[Plan], None]
     ) -> dict[str, Record]:
         store = self.terms.store()
         records = {r.id: each for r in runs if (each := store.get(r.id)) and store.is_done(each)}
@@ -117,7 +118,7 @@ class Runner:
         if records:
             log.info("%s of %s runs are already stored", f"{len(records):,}", f"{len(runs):,}")
         plan = self._plan(runs, pending)
-        on_start(bool(plan.packs))
+        on_start(plan)
         for run in (run for run in pending if run.id in plan.failures):
             log.warning("Failed: %s: %s", run, plan.failures[run.id])
             store_failure(self.terms, Twins(run.id, run, (run,)), plan.failures[run.id])
@@ -137,6 +138,10 @@ class Runner:
         devices = self.launcher.devices(options) if self.launcher else None
         request = PlanRequest(runs, {run.id for run in pending}, options, devices, self.slot)
         plan: Plan = self.pool.ask(request)
+        for note in plan.notes:
+            if note not in self.said:
+                log.info(note)
+        self.said.update(plan.notes)
         return plan
 
     def _train(self, plan: Plan) -> dict[str, str]:

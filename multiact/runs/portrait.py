@@ -1,7 +1,7 @@
 """A run's activations as the report shows them, stored so that it can do so without torch."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,10 +17,18 @@ class Curve(NamedTuple):
     learnt: dict[str, list[float]]  # the value after training, by site
 
 
+class Health(NamedTuple):
+    """Shares of one site's units, after training."""
+
+    dead: float  # with no slope and no output, for every input
+    saturated: float  # with no slope for nearly every input, though they have an output
+
+
 @dataclass(frozen=True)
 class Portrait:
     curves: dict[str, Curve]  # by palette entry
     seconds_per_step: float  # that the activations take in plain PyTorch
+    health: list[Health] = field(default_factory=list)  # by site, if this run was examined
 
     def as_stored(self) -> bytes:
         return json.dumps(vars(self), separators=(",", ":")).encode()
@@ -29,4 +37,5 @@ class Portrait:
     def from_stored(cls, content: bytes) -> Self:
         stored = json.loads(content)
         curves = {entry: Curve(*lists) for entry, lists in stored["curves"].items()}
-        return cls(curves, stored["seconds_per_step"])
+        health = [Health(*shares) for shares in stored.get("health", [])]
+        return cls(curves, stored["seconds_per_step"], health)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,13 +16,14 @@ from numpy.typing import NDArray
 from multiact.errors import InputError
 from multiact.runs.portrait import Portrait
 from multiact.spec.base import digest
-from multiact.tasks.classification import Classification, Task
+from multiact.tasks.kinds import TASKS
 from multiact.tasks.metrics import SPLITS, Metric
+from multiact.tasks.task import Answers, Task
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, RESULT, HISTORY = "config.json", "result.json", "history.csv"
 PREDICTIONS, PLANE, WEIGHTS = "predictions.npy", "plane.npy", "weights.pt"
-PORTRAIT = "activations.json"
+LOSSES, PORTRAIT = "losses.npy", "activations.json"
 _VERIFIED_WHEN_READ = (WEIGHTS, PORTRAIT)  # which most commands never do
 Status = Literal["done", "diverged", "failed"]
 
@@ -50,7 +52,9 @@ class Result:
     parameters: int | None = None
     epochs: int | None = None
     seconds: float | None = None
-    classes: int = 0
+    task: str = "classification"
+    classes: int = 0  # or targets
+    samples: dict[str, int] = field(default_factory=dict)  # by split
     sites: list[Site] = field(default_factory=list)
     network: str | None = None  # the same for runs that are the same computation
     device: str | None = None
@@ -119,11 +123,15 @@ class Record:
 
     @property
     def task(self) -> Task:
-        return Classification(self.result.classes)
+        return TASKS[self.result.task](self.result.classes)
 
     def score(self, split: str, metric: Metric | None = None) -> float | None:
         """By default, in the task's own metric."""
         return self.result.scores.get((metric or self.task.metric).column(split))
+
+    def is_lost(self, split: str, metric: Metric) -> bool:
+        """Whether it has diverged, in training or only on this split's samples."""
+        return self.result.status == "diverged" or not math.isfinite(self.score(split, metric) or 0)
 
     def has(self, name: str) -> bool:
         return name in self.checksums
@@ -131,10 +139,9 @@ class Record:
     def read(self, name: str) -> io.BytesIO:
         return io.BytesIO(_verified(self.folder / name, self.checksums[name]))
 
-    def test_answers(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The prediction and the target of each test sample."""
+    def test_answers(self, with_losses: bool = False) -> Answers:
         predictions, targets = np.load(self.read(PREDICTIONS))
-        return predictions, targets
+        return Answers(predictions, targets, np.load(self.read(LOSSES)) if with_losses else None)
 
     def plane(self) -> NDArray[Any]:
         return np.asarray(np.load(self.read(PLANE)))

@@ -3,6 +3,7 @@
 import csv
 import json
 import logging
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +23,8 @@ from multiact.spec.run import Run, run_id
 
 log = logging.getLogger(__name__)
 MANIFEST, RUNS_TABLE, REPORT, COLLECTED = "sweep.json", "runs.csv", "report.html", "collected"
-_TABLES = (RUNS_TABLE, "summary.csv", "table.csv", "table.md", "table.tex")
+ANSWER, OVERALL = "answer.txt", "overall.csv"
+_TABLES = (RUNS_TABLE, "summary.csv", "table.csv", "table.md", "table.tex", ANSWER, OVERALL)
 _FIGURE = re.compile(r"[a-z_]+-\d+-[a-z0-9_]*\.pdf")
 
 
@@ -39,10 +41,14 @@ class Listing:
         return [run_id(self.id, seed) for seed in self.seeds]
 
 
+def runs_by_listing(runs: Sequence[Run]) -> list[list[Run]]:
+    return grouped(runs, lambda run: (run.experiment.id, run.experiment.scheme.name))
+
+
 def listings_of_runs(runs: Sequence[Run]) -> list[Listing]:
     return [
         Listing(alike[0].experiment.id, alike[0].experiment.settings, [run.seed for run in alike])
-        for alike in grouped(runs, lambda run: (run.experiment.id, run.experiment.scheme.name))
+        for alike in runs_by_listing(runs)
     ]
 
 
@@ -53,15 +59,30 @@ def listings_of_records(records: Sequence[Record]) -> list[Listing]:
     ]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """What the tables are to answer."""
+
+    baseline: str | None = None
+    focus: str | None = None
+    compare: str | None = None  # the setting whose values are the rows, if not the scheme
+    metric: str | None = None
+    margin: float | None = None
+    tune: list[str] = field(default_factory=list)
+    order: dict[str, list[str]] = field(default_factory=dict)
+    is_sequential: bool = False  # whether the number of seeds depended on their results
+
+    def __post_init__(self) -> None:
+        if self.margin is not None and not 0 < self.margin < math.inf:
+            raise InputError(f"margin should be greater than 0, not {self.margin}")
+
+
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(Question):
     """All that it takes, beside the stored runs, to write a sweep's tables."""
 
     command: str
     listings: list[Listing]
-    baseline: str | None = None
-    tune: list[str] = field(default_factory=list)
-    order: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def run_ids(self) -> list[str]:
@@ -123,10 +144,12 @@ def claim_folder(output_dir: Path, name: str | None, manifest: Manifest) -> Path
 def _goes_on(folder: Path, manifest: Manifest) -> bool:
     """Whether `manifest` repeats or extends the sweep in `folder`."""
     try:
-        earlier = set(Manifest.read(folder).run_ids)
-        return bool(earlier) and earlier <= set(manifest.run_ids)
+        earlier = Manifest.read(folder)
     except InputError:
         return False
+    if earlier.is_sequential and manifest.is_sequential:  # which starts again from its first round
+        return {each.id for each in earlier.listings} <= {each.id for each in manifest.listings}
+    return bool(earlier.run_ids) and set(earlier.run_ids) <= set(manifest.run_ids)
 
 
 def _unused_beside(folder: Path) -> Path:

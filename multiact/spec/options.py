@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from multiact.errors import InputError
-from multiact.spec.base import Amount, Count, Spec
+from multiact.spec.base import Amount, Count, Positive, Spec, Whole
 
+_DEFAULT_MOST_SEEDS = 50
 STORE_FOLDERS = ("runs", "checkpoints", "reruns")
 
 
@@ -28,12 +29,21 @@ def tunable(key: str) -> str:
     if key in ("scheme", "scheme.name", "scheme.activation", "scheme.label"):
         raise InputError(f"{key} cannot be tuned: schemes are the rows that are compared")
     changes_the_split = key.startswith("training.validation") or key == "dataset.seed"
-    if changes_the_split or key in ("seed", "dataset", "dataset.path", "dataset.test_share"):
+    if changes_the_split or key in (
+        "seed",
+        "dataset",
+        "dataset.path",
+        "dataset.test_share",
+        "dataset.label",
+        "dataset.task",
+    ):
         raise InputError(f"{key} cannot be tuned: its values are not rivals on the same data")
     return key
 
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+# These change what the tables say, and not only where and how the runs train.
+QUESTION_KEYS = {"baseline", "focus", "compare", "metric", "margin", "max_seeds", "first_seed"}
 
 
 class Sweep(Spec):
@@ -51,6 +61,12 @@ class Options(Spec):
     engine: Literal["auto", "pack", "single"]
     workers: Count | None
     baseline: str | None
+    focus: str | None
+    compare: str | None
+    metric: Literal["accuracy", "balanced_accuracy", "loss", "rmse", "r2"] | None
+    margin: Positive | None
+    max_seeds: Annotated[Count, Field(ge=2)] | None
+    first_seed: Whole | None
     data_dir: Folder
     output_dir: Folder
     name: Annotated[str, AfterValidator(_folder_name)] | None
@@ -58,3 +74,15 @@ class Options(Spec):
     dry_run: bool
     rerun: bool
     checkpoint_seconds: Amount
+
+    @classmethod
+    def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A compared setting may have flags or lists as its values."""
+        for key in ("baseline", "focus"):
+            if isinstance(values.get(key), bool | list):
+                values[key] = str(values[key]).replace("'", "")
+        return values
+
+    @property
+    def most_seeds(self) -> int:
+        return self.max_seeds or _DEFAULT_MOST_SEEDS

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from multiact.errors import InputError, Unfit
 from multiact.spec.base import Amount, Count, Fraction, Positive, Spec, Whole, digest
@@ -15,10 +15,19 @@ from multiact.spec.scheme import Scheme
 SEMANTICS = 1
 LONGEST_SIDE = 4096  # of an image, in pixels
 
+_TABLES, _TEXTS = ("table",), ("text", "shakespeare")
+_WITH_A_PATH = ("npz", "folder", "table", "text")
+KEYS_OF_SOME_SOURCES = {
+    **dict.fromkeys(("label", "test_path", "drop", "keep", "categorical"), _TABLES),
+    **dict.fromkeys(("missing", "decimal", "sheet"), _TABLES),
+    "encoding": ("table", "text"),
+    "context": _TEXTS,
+}
+
 # Settings that are newer than store format 1. At these values they are left out of a run's
 # settings, so that the runs stored before them keep their ids.
 NEUTRAL: dict[str, dict[str, Any]] = {
-    "dataset": {"task": None},
+    "dataset": dict.fromkeys(["task", "limit", *KEYS_OF_SOME_SOURCES]),
     "scheme": {
         "args": {},
         "learn": [],
@@ -28,15 +37,41 @@ NEUTRAL: dict[str, dict[str, Any]] = {
         "label": None,
         "functions": {},
     },
-    "training": {"steps": None, "warmup": 0, "clip": None, "beta2": 0.999},
+    "training": {"steps": None, "warmup": 0, "clip": None, "beta2": 0.999, "decay_on": "all"},
 }
 
 Precision = Literal["float32", "bfloat16", "float64"]
 Scaling = Literal["auto", "raw", "symmetric", "standard"]
 Score = Literal["min_halves", "bootstrap", "min_halves_bootstrap"]
 Source = Literal[
-    "digits", "mnist", "fashion_mnist", "cifar10", "monaco", "cross", "japan", "npz", "folder"
+    "digits",
+    "mnist",
+    "fashion_mnist",
+    "cifar10",
+    "cifar100",
+    "svhn",
+    "mnist1d",
+    "shakespeare",
+    "monaco",
+    "cross",
+    "japan",
+    "npz",
+    "folder",
+    "table",
+    "text",
 ]
+
+
+def _as_names(value: object) -> object:
+    """One name stands for a list of it. YAML may have read a name as a number or a flag."""
+    return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _as_mark(value: object) -> object:
+    return {"point": ".", "comma": ","}.get(str(value), value)
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
 
 class Importable(Spec):
@@ -62,30 +97,54 @@ class Dataset(Importable):
     test_share: Fraction = 0.2
     image_size: Annotated[Count, Field(le=LONGEST_SIDE)] | None = None
     test_args: dict[str, Any] | None = None
-    task: Literal["classification"] | None = None
+    task: Literal["classification", "regression"] | None = None
+    limit: Annotated[Count, Field(ge=2)] | None = None
+    label: Names | None = None
+    test_path: str | None = None
+    drop: Names | None = None
+    keep: Names | None = None
+    categorical: Names | None = None
+    missing: Names | None = None
+    decimal: Annotated[Literal[".", ","], BeforeValidator(_as_mark)] | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    context: Count | None = None
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = super().normalised(values)
-        if values.get("_target_") and values.get("path") is not None:
-            values["args"] |= {"path": values.pop("path")}
+        if values.get("_target_"):
+            its_own = [k for k in ("path", *KEYS_OF_SOME_SOURCES) if values.get(k) is not None]
+            values["args"] |= {key: values.pop(key) for key in its_own}
         return values
 
     @property
     def origin(self) -> str:
         return self.path or self.target or self.name
 
+    @property
+    def is_text(self) -> bool:
+        return self.source in _TEXTS
+
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if (self.source is None) == (self.target is None):
             message = "give either `source` or `_target_`: dataset=custom has neither"
             raise Unfit(message, "_target_") if self.source else InputError(message)
-        if self.source in ("npz", "folder") and self.path is None:
+        if self.source in _WITH_A_PATH and self.path is None:
             raise InputError(f"dataset={self.source} needs dataset.path")
-        if self.source not in ("npz", "folder") and self.path is not None:
-            raise Unfit(
-                "dataset.path goes with dataset=npz or dataset=folder; see data_dir", "path"
-            )
+        if self.source == "table" and not self.label:
+            raise InputError("dataset=table needs dataset.label, the column to predict")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_fit_the_source(self) -> Self:
+        for key, sources in ({"path": _WITH_A_PATH} | KEYS_OF_SOME_SOURCES).items():
+            if self.source not in sources and getattr(self, key) is not None:
+                hint = "; see data_dir" if key == "path" else ""
+                raise Unfit(f"dataset.{key} goes with dataset={' or '.join(sources)}{hint}", key)
+        if self.is_text and self.task:
+            raise Unfit("the task of a text is its next character", "task")
         return self
 
 
@@ -121,6 +180,7 @@ class Training(Spec):
     lr: Positive = 1e-3
     momentum: Fraction = 0.0
     weight_decay: Amount = 0.0
+    decay_on: Literal["all", "matrices"] = "all"
     eps: Positive = 1e-8
     beta2: Fraction = 0.999
     clip: Positive | None = None
@@ -179,11 +239,14 @@ class Experiment(Spec):
         return self.digest_without()
 
     def digest_without(self, *parts: str) -> str:
-        # Every run is a classification, whether or not the user had to say so.
-        dataset = {key: value for key, value in self.settings["dataset"].items() if key != "task"}
+        # The content of a user's data is in its fingerprint, so moving it changes nothing.
+        dataset = self.settings["dataset"] | {"path": None}
+        dataset.pop("test_path", None)
+        # Only in a table can that make classes of what would otherwise be trained as amounts.
+        if dataset.get("task") == "classification" and dataset["source"] != "table":
+            del dataset["task"]
         settings = self.settings | {
-            # The content of a user's data is in its fingerprint, so moving it changes nothing.
-            "dataset": dataset | {"path": None},
+            "dataset": dataset,
             "scheme": self.scheme.identity(self.settings["scheme"]),
         }
         return digest([SEMANTICS, {key: settings[key] for key in settings if key not in parts}])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from multiact.data.resident import Split
-from multiact.tasks.classification import Task
+from multiact.tasks.task import Answers, Task
 
 Weights = dict[str, Tensor]
 _OUTPUTS_JUDGED_AT_ONCE = 2**22
@@ -24,10 +24,13 @@ class Epoch:
 
 
 class Evaluation(NamedTuple):
-    """Both are [members, samples]."""
+    """Both are [members, samples, ...]."""
 
     predictions: NDArray[Any]
     losses: NDArray[Any]
+
+    def answers(self, member: int, targets: NDArray[Any]) -> Answers:
+        return Answers(self.predictions[member], targets, self.losses[member])
 
 
 class Engine(Protocol):

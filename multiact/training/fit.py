@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from multiact.data.batches import steps_per_epoch
 from multiact.data.resident import Data
+from multiact.spec.grouping import grouped
 from multiact.spec.run import Run
 from multiact.tasks.metrics import SPLITS
+from multiact.tasks.task import Answers
 from multiact.training import protocols
 from multiact.training.engine import Engine, Epoch, Weights
 from multiact.training.protocols import Standing
@@ -53,7 +54,8 @@ class Outcome:
     member: Member
     diverged: bool
     scores: dict[str, float]  # by column, such as `test_loss`
-    predictions: dict[str, NDArray[Any]]  # by split
+    answers: dict[str, Answers]  # by split
+    is_examined: bool  # whether it stands for its experiment in the diagnostics, and has weights
 
 
 class Overseer(Protocol):
@@ -139,7 +141,7 @@ class Fit:
     def _judge_epoch(self) -> tuple[list[Member], list[Member]]:
         """Those that have finished, and those that go on."""
         task, validation = self.data.task, self.data.validation
-        predictions = self.engine.evaluate(validation).predictions if validation else None
+        evaluation = self.engine.evaluate(validation) if validation else None
         targets = validation.targets.cpu().numpy()
         finished: list[Member] = []
         going_on: list[Member] = []
@@ -147,10 +149,12 @@ class Fit:
             training = member.run.experiment.training
             loss, member.summed_loss = member.summed_loss / self.samples, 0.0
             score = estimate = math.nan
-            if predictions is not None:
-                score = task.score(predictions[index], targets)
+            if evaluation is not None:
+                answers = evaluation.answers(index, targets)
+                score = task.score(task.metric, answers)
                 if training.protocol == "ladder":
-                    estimate = task.pessimistic_score(training.score, predictions[index], targets)
+                    merits = task.ladder_merits(answers)
+                    estimate = protocols.pessimistic_score(training.score, merits)
             rate = float(self.rates[index, 0])
             member.history.append([rate, loss, score, *member.gradient_norms])
             decision = protocols.decide(
@@ -182,20 +186,32 @@ class Fit:
             member.optimizer_state = self.engine.optimizer_state(index)
 
     def _outcomes(self) -> list[Outcome]:
-        task, splits = self.data.task, self.data.splits
+        task, splits = self.data.task, self.data.scored_splits
         evaluations = {name: self.engine.evaluate(split) for name, split in splits.items()}
-        targets = {name: splits[name].targets.cpu().numpy() for name in SPLITS if name in splits}
+        targets = {name: split.targets.cpu().numpy() for name, split in splits.items()}
         self._settle(step=0)
-        outcomes = []
+        outcomes, examined = [], self._worst_of_each_experiment()
         for index, member in enumerate(self.members):
-            predictions = {name: each.predictions[index] for name, each in evaluations.items()}
+            answers = {name: evaluations[name].answers(index, targets[name]) for name in splits}
             is_lost = member.kept is None and not math.isfinite(member.last_loss)
-            diverged = is_lost or task.has_diverged(predictions["train"])
-            scores = {}
-            for name in targets:
-                losses = evaluations[name].losses[index]
-                found = task.scores(predictions[name], losses, targets[name])
-                for metric, score in (task.scores_when_diverged() if diverged else found).items():
-                    scores[metric.column(name)] = score
-            outcomes.append(Outcome(member, diverged, scores, predictions))
+            diverged = is_lost or task.has_diverged(answers["train"].predictions)
+            scores: dict[str, float] = {}
+            for name in (name for name in SPLITS if name in splits):
+                if diverged:
+                    found = task.scores_when_diverged(targets[name])
+                else:
+                    found = {metric: task.score(metric, answers[name]) for metric in task.metrics}
+                scores |= {metric.column(name): score for metric, score in found.items()}
+            outcomes.append(Outcome(member, diverged, scores, answers, index in examined))
         return outcomes
+
+    def _worst_of_each_experiment(self) -> set[int]:
+        """Their places among the members, which are given their weights."""
+        finite = [at for at, member in enumerate(self.members) if math.isfinite(member.last_loss)]
+        worst = {
+            max(alike, key=lambda at: self.members[at].last_loss)
+            for alike in grouped(finite, lambda at: self.members[at].run.experiment.id)
+        }
+        for at in worst:
+            self.members[at].weights = self.engine.weights(at)
+        return worst

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from multiact.spec.run import Training
+from multiact.spec.run import Score, Training
 
 
 class Standing(NamedTuple):
@@ -44,6 +44,19 @@ def decide(
     nothing_kept = standing.rung == 0 and best[0] == 0
     last_rung = standing.rung + 1 == training.rungs
     return Decision(Standing(standing.rung + 1), keep, not nothing_kept, last_rung or nothing_kept)
+
+
+def pessimistic_score(kind: Score, merits: NDArray[np.float64]) -> float:
+    """The ladder's estimate of the test score, from the merit of each validation sample."""
+    count, mean = len(merits), float(merits.mean())
+    halves = float(min(merits[: count // 2].mean(), merits[count // 2 :].mean()))
+    # The bootstrap's deviation, in closed form.
+    deviation = math.sqrt(max(0.0, float(np.square(merits).mean()) - mean * mean) / count)
+    return {
+        "min_halves": halves,
+        "bootstrap": mean - deviation,
+        "min_halves_bootstrap": halves - deviation,
+    }[kind]
 
 
 def expected_epochs(training: Training, steps: int) -> float:

@@ -33,6 +33,8 @@ def choose(
     if engine == "single":
         return Choice(SINGLE, threads)
     reason = profile.untraceable or profile.unpackable
+    if experiment.training.weight_decay and experiment.training.decay_on == "matrices":
+        reason = reason or "only matrices are decayed"
     if reason and engine == "pack":
         raise InputError(f"engine=pack is not possible: {reason}")
     if not reason and engine == "auto" and device == "cpu" and is_heavy:

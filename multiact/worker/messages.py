@@ -54,6 +54,8 @@ class Plan:
     devices: list[str]  # one for each worker
     failures: dict[str, str] = field(default_factory=dict)  # of runs that cannot even start
     worker_bytes: int = 0  # a generous guess at the memory that one worker needs
+    notes: Sequence[str] = ()  # for the log
+    metrics: Collection[str] | None = None  # that the tasks have, if all of them were looked at
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class News(NamedTuple):
     fraction: float
     loss: float
     validation: float
+    unit: str  # of the validation score
 
 
 class Stored(NamedTuple):

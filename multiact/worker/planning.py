@@ -4,7 +4,6 @@ The rule never looks at a clock or at what is already stored, so the same comman
 same packs.
 """
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -31,8 +30,6 @@ from multiact.worker.choosing import Choice, choose
 from multiact.worker.messages import Pack, Plan, Twins
 from multiact.worker.preflight import Profile
 
-log = logging.getLogger(__name__)
-
 # Each member holds a lock, and a process may commonly have 1,024 files open.
 _MOST_MEMBERS = {"cpu": 128, "cuda": 768}
 _BYTES_OF_LIBRARIES = 3 * 2**30
@@ -56,6 +53,7 @@ class _Survey:
     spare_cores: int
     notes: dict[str | None, None] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    metrics: set[str] = field(default_factory=set)  # that the tasks have
     worker_bytes: int = 0
 
     def networks(self, runs: Sequence[Run]) -> list[tuple[_Kind, Twins]]:
@@ -68,6 +66,7 @@ class _Survey:
             experiment = seeds[0].experiment
             data = data_for(experiment, self.options.data_dir, "cpu")
             preflight.check_data(experiment, data)
+            self.metrics.update(metric.name for metric in data.task.metrics)
             model = experiment.digest_without("training")
             try:
                 profiles[model] = profiles.get(model) or preflight.profile(seeds[0], data)
@@ -117,9 +116,9 @@ def plan(
     survey = _Survey(options, devices[0], max(1, cores // min(len(devices), len(runs))))
     room = min(hardware.pack_bytes(device) for device in set(devices))
     packs = []
-    for alike in grouped(runs, lambda run: run.experiment.dataset):
-        if not any(run.id in pending for run in alike):
-            continue
+    by_dataset = grouped(runs, lambda run: run.experiment.dataset)
+    to_train = [alike for alike in by_dataset if any(run.id in pending for run in alike)]
+    for alike in to_train:
         networks = survey.networks(alike)
         fair_share = math.ceil(len(networks) / len(devices))  # so that every worker has a pack
         most = min(fair_share, _MOST_MEMBERS[torch.device(devices[0]).type])
@@ -129,10 +128,10 @@ def plan(
             size = max(1, min(most, room // member_bytes)) if method.engine == "pack" else 1
             for members in _cut([twins for _, twins in group], size):
                 packs.append(Pack(members, method, key, cost, threads).keeping(pending))
-    for note in filter(None, survey.notes):
-        log.info(note)
+    metrics = survey.metrics if len(to_train) == len(by_dataset) else None
     failures = {run_id: error for run_id, error in survey.failures.items() if run_id in pending}
-    return Plan([pack for pack in packs if pack.members], devices, failures, survey.worker_bytes)
+    packs, notes = [pack for pack in packs if pack.members], list(filter(None, survey.notes))
+    return Plan(packs, devices, failures, survey.worker_bytes, notes, metrics)
 
 
 def _pack_key(experiment: Experiment, profile: Profile) -> str:

@@ -13,6 +13,7 @@ from multiact.data.resident import Data
 from multiact.engines.blueprint import blueprint_of
 from multiact.engines.layers import Layer, Unpackable
 from multiact.engines.network import pooled_sites
+from multiact.engines.single import with_an_axis_of_outputs
 from multiact.engines.windows import Window, window_of
 from multiact.errors import InputError
 from multiact.graphs.nodes import Graph
@@ -49,6 +50,8 @@ def check_data(experiment: Experiment, data: Data) -> None:
     training = experiment.training
     if (training.flip or training.crop) and len(data.shape) != 3:
         raise InputError(f"flip and crop need images, but {experiment.dataset.name} has none")
+    if training.label_smoothing and data.task.name == "regression":
+        raise InputError(f"label_smoothing needs classes, but {experiment.dataset.name} has none")
     if training.protocol == "ladder" and len(data.validation) < 2:
         raise InputError(
             "the ladder needs at least 2 validation samples: raise training.validation"
@@ -62,15 +65,19 @@ def profile(run: Run, data: Data) -> Profile:
         subject = f"{run.experiment.scheme.name} in {subject}"
     inputs = data.scaled(data.train.inputs[:2])
     try:
-        model = build_model(run, data.shape, len(data.classes)).to(data.scale.dtype).eval()
+        model = build_model(run, data.shape, data.task.outputs).to(data.scale.dtype).eval()
         with torch.no_grad(), seeded(0), _counting(model) as counts:
             output = model(inputs)
     except Exception as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{subject}: {cause}") from error
-    if not isinstance(output, torch.Tensor) or output.shape[1:] != (len(data.classes),):
-        got = tuple(output.shape[1:]) if isinstance(output, torch.Tensor) else type(output).__name__
-        raise InputError(f"{subject}: the output size is {got}, for {len(data.classes)} classes")
+    if not isinstance(output, torch.Tensor):
+        raise InputError(f"{subject}: the output is a {type(output).__name__}, and no tensor")
+    size, needed = with_an_axis_of_outputs(output).shape[1:], data.task.output_shape(data.shape)
+    if size != needed:
+        what = "targets" if data.task.name == "regression" else "classes"
+        wanted = f"{needed[0]} {what}" if len(needed) == 1 else f"{needed} positions and characters"
+        raise InputError(f"{subject}: the output size is {tuple(size)}, for {wanted}")
     if len(output) != len(inputs):
         raise InputError(f"{subject}: {len(inputs)} samples give {len(output)} outputs")
     parameters = sum(parameter.numel() for parameter in model.parameters())

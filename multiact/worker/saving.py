@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,22 @@ from torch import nn
 
 from multiact.data.resident import Data
 from multiact.nn.activation import sites_of
-from multiact.runs.record import HISTORY, PLANE, PORTRAIT, PREDICTIONS, WEIGHTS, Result, Site
+from multiact.runs.record import (
+    HISTORY,
+    LOSSES,
+    PLANE,
+    PORTRAIT,
+    PREDICTIONS,
+    WEIGHTS,
+    Result,
+    Site,
+)
 from multiact.spec.run import Run
+from multiact.tasks.metrics import SPLITS
+from multiact.tasks.regression import Regression
 from multiact.training.fit import Member, Outcome
 from multiact.training.protocols import Standing
+from multiact.worker.health import health_of
 from multiact.worker.portraits import portrait_of
 
 
@@ -37,25 +50,34 @@ def result_of(outcome: Outcome, model: nn.Module, data: Data, **circumstances: A
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         epochs=len(outcome.member.history),
         seconds=round(outcome.member.seconds, 3),
-        classes=len(data.classes),
+        task=data.task.name,
+        classes=data.task.outputs,
+        samples={name: len(split) for name, split in data.splits.items() if name in SPLITS},
         sites=[Site(list(s.rule.palette), s.host_sizes, s.rule.redraws) for s in sites_of(model)],
         **circumstances,
     )
 
 
 def files_of(outcome: Outcome, data: Data) -> dict[str, bytes]:
-    answers = np.stack([outcome.predictions["test"], data.test.targets.cpu().numpy()])
-    files = {HISTORY: _history(outcome.member, data), PREDICTIONS: _npy(data.task.compact(answers))}
-    if "plane" in outcome.predictions:
-        files[PLANE] = _npy(data.task.compact(outcome.predictions["plane"]))
+    predictions, targets, losses = outcome.answers["test"]
+    files = {
+        HISTORY: _history(outcome.member, data),
+        PREDICTIONS: _npy(data.task.for_storing(np.stack([predictions, targets]))),
+        LOSSES: _npy(losses),
+    }
+    if "plane" in outcome.answers:
+        files[PLANE] = _npy(data.task.for_storing(outcome.answers["plane"].predictions))
     return files
 
 
 def portrait_file(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:
     batch = min(outcome.member.run.experiment.training.batch_size, len(data.train))
+    weights, portrait = outcome.member.weights, None
     with suppress(Exception):  # trying the user's code on other inputs must not cost a trained run
-        return {PORTRAIT: portrait_of(model, outcome.member.weights, batch, data.scale).as_stored()}
-    return {}
+        portrait = portrait_of(model, weights, batch, data.scale)
+        if outcome.is_examined and weights and not outcome.diverged:
+            portrait = replace(portrait, health=health_of(model, weights, data))
+    return {PORTRAIT: portrait.as_stored()} if portrait else {}
 
 
 def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, bytes]:
@@ -63,14 +85,17 @@ def weights_of(outcome: Outcome, model: nn.Module, data: Data) -> dict[str, byte
     # A tensor that has several names is trained under one of them.
     initial = model.state_dict(keep_vars=True)
     trained = {id(initial[name]): each for name, each in outcome.member.weights.items()}
-    saved = {
+    saved: dict[str, Any] = {
         "weights": {name: trained.get(id(each), each.detach()) for name, each in initial.items()},
         "classes": data.classes,
         "input_shape": data.shape,
         "scale": data.scale.cpu(),
         "shift": data.shift.cpu(),
         "offsets": data.offsets,
+        "encoding": data.encoding and data.encoding.as_stored(),
     }
+    if isinstance(data.task, Regression):
+        saved |= {"means": data.task.means, "spreads": data.task.spreads}
     return {WEIGHTS: _written(torch.save, saved)}
 
 

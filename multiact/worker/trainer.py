@@ -81,7 +81,8 @@ class Trainer:
         training, (epochs, step) = member.run.experiment.training, member.position
         loss = member.summed_loss / (step * training.batch_size) if step else member.last_loss
         fraction = (epochs + step / steps) / expected_epochs(training, steps)
-        return News(self.twins[member.run.id].network, fraction, loss, member.last_validation)
+        network = self.twins[member.run.id].network
+        return News(network, fraction, loss, member.last_validation, self.unit)
 
     def _fit(self, networks: Sequence[Twins]) -> None:
         self.twins = {twins.trainee.id: twins for twins in networks}
@@ -89,6 +90,7 @@ class Trainer:
         check_unchanged(experiment.dataset, self.terms.files, self.options.data_dir)
         devices.set_up(self.device)
         data = data_for(experiment, self.options.data_dir, self.device)
+        self.unit = data.task.metric.unit
         members = [
             Member(twins.trainee) if saved is None else saving.member_from(saved, twins.trainee)
             for twins, saved in zip(

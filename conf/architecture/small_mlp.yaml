@@ -1,0 +1,6 @@
+defaults:
+  - mlp
+  - _self_
+
+width: 100
+depth: 2

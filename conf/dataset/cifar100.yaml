@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /architecture: cnn
+
+dataset:
+  source: cifar100
