@@ -8,7 +8,8 @@ from conftest import TINY, forget_users_files, options_for, runs_of, train_here
 from test_data import data_of, refusal
 
 from multiact import load
-from multiact.data.tables import files
+from multiact.data.sources import load_samples
+from multiact.data.tables import columns, delimited
 
 RANDOM = np.random.default_rng(0)
 ROWS = 60
@@ -56,6 +57,10 @@ SAVED = {
     "separator_line": f"sep=;\n{csv_of(sep=';', decimal=',')}",
     "empty_rows": with_line(9, ",,,,,\n\n   ") + "\n\nSource: a dealer\n",
     "repeated_header": with_line(30, csv_of().splitlines()[0]),
+    "heading_on_two_lines": f'"A title,\nand more"\n\n{csv_of()}'.replace(
+        ",Größe (m)", ',"Größe\n(m)"'
+    ),
+    "long_preamble": "# Exported by a program, at length\n" * 40 + csv_of(sep=";"),
     "quoted": csv_of(quoting=1),
     "spaces": csv_of(sep="|").replace("|", " | "),
     "trailing_delimiter": csv_of().replace("\n", ",\n").replace(",\n", "\n", 1),
@@ -187,11 +192,19 @@ def test_what_is_ambiguous_or_wrong_is_named(folder, content, overrides, said):
     assert "t.csv" in message
 
 
+def test_a_column_may_change_its_type_far_down_a_file(folder, monkeypatch):
+    monkeypatch.setattr(delimited, "_BYTES_FOR_THE_LAYOUT", 500)
+    for name, last in ("same.csv", "7"), ("fraction.csv", "7.5"), ("typed.csv", "$7.5"):
+        (folder / name).write_text("a,y\n" + "1,x\n2,z\n" * 200 + f"{last},x\n")
+        dataset = runs_of(*table(name, "dataset.label=y"))[0].experiment.dataset
+        assert load_samples(dataset, folder).table.a.sum() == 600 + float(last.lstrip("$"))
+
+
 def test_too_many_cells_are_refused_before_they_are_parsed(folder, monkeypatch):
     CLEAN.to_csv("t.csv", index=False)
     CLEAN.to_parquet("t.parquet")
-    monkeypatch.setattr(files, "MOST_CELLS", 100)
-    monkeypatch.setattr(files, "_parsed", None)
+    monkeypatch.setattr(columns, "MOST_CELLS", 100)
+    monkeypatch.setattr(delimited, "_parsed", None)
     for name in ("t.csv", "t.parquet"):
         assert "over the limit of 100 cells" in refusal(*table(name, LABEL))
 

@@ -26,7 +26,8 @@ def targets_of(dataset: Dataset, labels: Mapping[str, Array]) -> Targets:
     if (dataset.task or _task_of(labels["train"], dataset)) == "regression":
         return _amounts(dataset, labels)
     plain = {split: _class_labels(split, each) for split, each in labels.items()}
-    classes, indices = np.unique(plain["train"], return_inverse=True)
+    classes = np.unique(plain["train"])
+    indices = np.searchsorted(classes, plain["train"])
     if len(classes) < 2:
         raise InputError(f"there is only one class ({classes[0]}), so nothing to classify")
     if len(classes) > MOST_CLASSES:

@@ -196,12 +196,10 @@ def _encoded(
     """With features for the numbers of rows."""
     from multiact.data.tables.encoding import Encoding
 
-    assert samples.table is not None
-    tables = [samples.table.take(rows) for rows, _ in splits]
-    labels = [labels for _, labels in splits]
-    missing = dataset.missing or ()
-    encoding = Encoding.fitted_to(tables[0], labels[0], samples.vouched_for, standardised, missing)
-    return encoding, list(zip(map(encoding.features_of, tables), labels, strict=True))
+    table, missing = samples.table, dataset.missing or ()
+    assert table is not None
+    encoding = Encoding.fitted_to(table, *splits[0], samples.vouched_for, standardised, missing)
+    return encoding, [(encoding.features_of(table, rows), labels) for rows, labels in splits]
 
 
 def _padded_bytes(splits: list[Labelled], side: int | None) -> int:

@@ -18,10 +18,13 @@ def random_split(targets: Array, share: float, seed: int, purpose: str) -> tuple
     by_class = order[np.argsort(labels[order], kind="stable")]
     # Evenly spaced picks along the classes give each its share, to within one sample.
     held = np.diff(np.floor(np.arange(len(labels) + 1) * share + 1e-6)) > 0
-    held[np.unique(labels[by_class], return_index=True)[1]] = False
+    sizes = np.bincount(labels)
+    held[(sizes.cumsum() - sizes)[sizes > 0]] = False
     if not held.any():
         raise InputError(f"{len(labels)} samples are too few to hold out {share:.0%} for {purpose}")
-    return np.sort(by_class[~held]), order[np.isin(order, by_class[held])]
+    is_held = np.zeros(len(labels), bool)
+    is_held[by_class[held]] = True
+    return np.flatnonzero(~is_held), order[is_held[order]]
 
 
 def split_off_last(targets: Array, share: float) -> tuple[slice, slice]:
@@ -45,5 +48,7 @@ def subset(targets: Array, count: int, seed: int) -> Array:
 
 
 def _classes_of(targets: Array) -> Array:
-    """Amounts and windows of text have none, and so count as one."""
-    return targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
+    """Amounts and windows of text have none, and so count as one. A narrow type sorts faster."""
+    if targets.ndim > 1:
+        return np.zeros(len(targets), np.uint8)
+    return targets.astype(np.min_scalar_type(targets.max()))

@@ -10,29 +10,30 @@ from multiact.errors import InputError
 from multiact.spec.run import Dataset
 
 MOST_CHARACTERS = 200_000_000
+UNDECODABLE = (
+    "Save the file as UTF-8, or name its encoding, such as dataset.encoding=cp1252 for Western "
+    "European Windows"
+)
 _DEFAULT_CONTEXT = 64
 
 
-def decoded(content: bytes, encoding: str | None) -> str:
-    """By its byte-order mark if it has one, and else as `encoding` or UTF-8."""
+def decoded(content: bytes, encoding: str | None, is_whole: bool = True) -> tuple[str, str]:
+    """The text and its codec: by a byte-order mark if there is one, else `encoding` or UTF-8."""
     try:
-        text: str = webencodings.decode(content, encoding or "utf-8", errors="strict")[0]
+        decoder = webencodings.IncrementalDecoder(encoding or "utf-8", errors="strict")
+        return decoder.decode(content, final=is_whole), decoder.encoding.codec_info.name
     except LookupError:
         raise InputError(f"dataset.encoding: there is no encoding {encoding!r}") from None
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"line {line:,} is not {error.encoding}. Save the file as UTF-8, or name its "
-            "encoding, such as dataset.encoding=cp1252 for Western European Windows"
-        ) from None
-    return text
+        raise InputError(f"line {line:,} is not {error.encoding}. {UNDECODABLE}") from None
 
 
 def read_text(path: Path, dataset: Dataset) -> Samples:
     """The end of the text is the test split."""
     if (size := path.stat().st_size) > MOST_CHARACTERS:
         raise InputError(f"it has {size:,} bytes, and the limit is {MOST_CHARACTERS:,}")
-    text = decoded(path.read_bytes(), dataset.encoding).replace("\r\n", "\n")
+    text = decoded(path.read_bytes(), dataset.encoding)[0].replace("\r\n", "\n")
     characters = sorted(set(text))
     if len(characters) < 2:
         raise InputError("it has fewer than two different characters")

@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import xxhash
+
 from multiact.errors import InputError
 from multiact.identity.code import Code, content_hash
 from multiact.spec import formula
@@ -170,11 +172,12 @@ def _of_users_data(dataset: Dataset, data_dir: Path) -> str:
         return _of_samples(dataset, data_dir)
     path = Path(dataset.path)
     if dataset.source in ("table", "text"):
-        return digest([_of_file(dataset, key) for key in ("path", "test_path")])
+        return digest([_quick_hash(file) for file in _files_of(dataset)])
     from multiact.data import archives, folders  # which only the user's own data needs
 
     if dataset.source == "npz":
-        content, is_as_before = _of_file(dataset, "path"), archives.is_as_in_version_0_1(path)
+        (file,) = _files_of(dataset)
+        content, is_as_before = content_hash(file)[:16], archives.is_as_in_version_0_1(file)
     elif not path.is_dir():
         raise InputError(f"dataset.path: {path} is not a folder")
     else:
@@ -185,11 +188,18 @@ def _of_users_data(dataset: Dataset, data_dir: Path) -> str:
     return content if is_as_before else digest([content, "read anew"])
 
 
-def _of_file(dataset: Dataset, key: str) -> str:
-    path = getattr(dataset, key)
-    if path and not Path(path).is_file():
-        raise InputError(f"dataset.{key}: {path} is not a file")
-    return content_hash(Path(path))[:16] if path else ""
+def _files_of(dataset: Dataset) -> list[Path]:
+    given = {"path": dataset.path, "test_path": dataset.test_path}
+    for key, path in given.items():
+        if path and not Path(path).is_file():
+            raise InputError(f"dataset.{key}: {path} is not a file")
+    return [Path(path) for path in given.values() if path]
+
+
+def _quick_hash(file: Path) -> str:
+    """Every worker hashes the data, and SHA-256 would take a quarter as long as parsing it."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
 
 
 def _of_samples(dataset: Dataset, data_dir: Path) -> str:

@@ -92,7 +92,8 @@ def gradient_norms(column: Column) -> Figure | None:
 def units(column: Column) -> Figure | None:
     sites = {label: row.cell.finished[0].result.sites for label, row in shown_rows(column).items()}
     names = sorted({name for each in sites.values() for site in each for name in site.palette})
-    if not names:
+    palettes = [{name for site in each for name in site.palette} for each in sites.values()]
+    if not any(len(palette) > 1 for palette in palettes):
         return None
     figure, axes = canvas.row_chart(column.name, list(sites), "site", names)
     for place, each in enumerate(sites.values()):

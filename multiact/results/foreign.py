@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from multiact.data.tables.cells import as_text, values_of
-from multiact.data.tables.files import column_names, read_sheet
+from multiact.data.tables.columns import column_names
+from multiact.data.tables.files import read_sheet
 from multiact.errors import InputError, naming
 from multiact.results.cells import Cell
 from multiact.results.layout import Layout
@@ -38,7 +39,9 @@ def read_frame(path: Path, question: Question) -> pd.DataFrame:
         frame = sheet.frame
         for name in frame.columns:
             if _SCORE.fullmatch(name):
-                frame[name] = _scores(frame[name], sheet.decimal)
+                # Nobody writes a score with a thousands separator and no decimals.
+                has_commas = frame[name].astype("str").str.contains(",").any()
+                frame[name] = _scores(frame[name], sheet.decimal or ("," if has_commas else "."))
     return frame
 
 
@@ -115,7 +118,7 @@ def _is_score(name: str) -> bool:
     return name.partition("_")[0] in SPLITS and "_" in name and not is_a_setting
 
 
-def _scores(column: pd.Series, decimal: str | None) -> pd.Series:
+def _scores(column: pd.Series, decimal: str) -> pd.Series:
     if not _is_score(_our_name(column.name)):
         return column
     is_infinite = column.astype("str").str.fullmatch(r"(?i)\s*[-+]?inf(inity)?\s*")
@@ -182,14 +185,20 @@ def _plain_values(column: pd.Series, is_a_name: bool) -> list[Any]:
     is_numeric = pd.api.types.is_numeric_dtype(column) and not is_a_name
     # Our own files guard text that a spreadsheet would run.
     values = (
-        column if is_numeric else as_text(column, [""]).str.replace(r"^'(?=[-=+@])", "", regex=True)
+        column
+        if is_numeric
+        else as_text(column, [""]).astype("str").str.replace(r"^'(?=[-=+@])", "", regex=True)
     )
     return [None if pd.isna(value) else value for value in values.tolist()]
 
 
 def _seeds(frame: pd.DataFrame, notes: list[str]) -> list[int]:
     """A run without a seed gets one that no other has."""
-    text = as_text(frame["seed"]) if "seed" in frame else pd.Series(None, frame.index, "str")
+    text = (
+        as_text(frame["seed"]).astype("str")
+        if "seed" in frame
+        else pd.Series(None, frame.index, "str")
+    )
     if text.hasnans:
         notes.append(f"{text.isna().sum():,} runs have no seed, and so are paired with no other.")
     if text.dropna().str.fullmatch(r"\d+").all():
@@ -201,7 +210,9 @@ def _seeds(frame: pd.DataFrame, notes: list[str]) -> list[int]:
 
 def _statuses(frame: pd.DataFrame, scores: pd.Series, notes: list[str]) -> list[Any]:
     given = (
-        as_text(frame["status"]).str.lower() if "status" in frame else pd.Series("", frame.index)
+        as_text(frame["status"]).astype("str").str.lower()
+        if "status" in frame
+        else pd.Series("", frame.index)
     )
     has_diverged = (given == "diverged") | np.isinf(scores)
     has_failed = ~has_diverged & (scores.isna() | (given == "failed"))

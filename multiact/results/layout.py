@@ -36,10 +36,12 @@ class Layout:
         """Values of the compared setting. Each column takes the first that it has."""
         values = list(dict.fromkeys(cell.settings.get(self.compared) for cell in cells))
         if named := self.question.focus or self.question.baseline:
-            return [each for each in values if is_value(self.compared, each, [named])] or [
-                each for each in values if str(each) == named
-            ]
-        return ["vanilla", "relu", *values] if self.compared == "scheme" else values
+            spelt_so = [each for each in values if str(each) == named]
+            return spelt_so or [each for each in values if is_value(self.compared, each, [named])]
+        usual = [
+            each for name in ("vanilla", "relu") for each in values if str(each).lower() == name
+        ]
+        return [*usual, *values]
 
     def check(self, cells: Sequence[Cell]) -> None:
         """That the user's names name something."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from multiact.data.labels import Array
 from multiact.errors import InputError
 
 MISSING = frozenset(
@@ -71,36 +72,53 @@ def decimal_mark_of(rows: Iterable[Sequence[str]], delimiter: str) -> str | None
 
 
 def as_text(column: pd.Series, missing: Iterable[str] = MISSING) -> pd.Series:
-    """Whole numbers and truth values are spelt alike, whichever program has typed them."""
-    text = column.astype("str").str.strip()
-    if types.is_float_dtype(column):
-        text = text.str.removesuffix(".0")
-    distinct = text.dropna().drop_duplicates()
-    if (distinct.str.normalize("NFC") != distinct).any():
-        text = text.str.normalize("NFC")
-    if distinct.str.lower().isin(["true", "false"]).all():
-        text = text.str.capitalize()
-    return text.mask(text.isin(list(missing)))
+    """Categorical text. Whole numbers and truth values are spelt alike, whatever their type."""
+    places, distinct = _distinct_texts(column, missing)
+    merged, categories = pd.factorize(distinct)
+    codes = np.append(merged, -1).astype(np.min_scalar_type(-1 - len(merged)))[places]
+    return pd.Series(pd.Categorical.from_codes(codes, categories), column.index, name=column.name)
 
 
 def values_of(
     column: pd.Series, decimal: str | None, missing: Sequence[str] = (), may_be_text: bool = True
 ) -> pd.Series:
-    """Floats, if the cells are numbers or dates, and else text. What is missing is NaN."""
+    """Floats, if the cells are numbers or dates, and else categorical text. NaN is missing."""
     if types.is_datetime64_any_dtype(column):
         return _seconds(column)
     if types.is_numeric_dtype(column) and not types.is_bool_dtype(column):
-        numbers = column.astype("float64")
-        return _without(numbers, missing)
+        return _without(column.astype("float64"), missing)
 
-    # Each different cell is read once.
-    positions, cells = pd.factorize(as_text(column, [*MISSING, *missing]), use_na_sentinel=False)
-    distinct = pd.Series(cells, name=column.name)
-    read = _as_dates(distinct)
-    if read is None:
-        read = _as_numbers(distinct, decimal, may_be_text)
-    values = distinct if read is None else _without(read, missing)
-    return pd.Series(values.array.take(positions), column.index, name=column.name)
+    text = as_text(column, [*MISSING, *missing])
+    distinct = pd.Series(text.cat.categories, name=column.name)
+    if may_be_text and len(distinct) and not distinct.str.contains(r"\d").any():
+        return text
+    numbers = _as_dates(distinct)
+    if numbers is None:
+        numbers = _as_numbers(distinct, decimal, may_be_text)
+    if numbers is None:
+        return text
+    by_row = np.append(_without(numbers, missing), np.nan)[text.cat.codes]
+    return pd.Series(by_row, column.index, name=column.name)
+
+
+def _distinct_texts(column: pd.Series, missing: Iterable[str]) -> tuple[Array, pd.Series]:
+    """Each different cell is read once. Its place is −1 where a row has none."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and _uses_every_category(column):
+        places, cells = column.cat.codes.to_numpy(), pd.Series(column.cat.categories)
+    else:
+        places, found = pd.factorize(column.astype("str") if column.dtype == object else column)
+        cells = pd.Series(np.asarray(found) if isinstance(found, pd.CategoricalIndex) else found)
+    text = cells.astype("str").str.strip().str.normalize("NFC")
+    if types.is_float_dtype(cells):
+        text = text.str.removesuffix(".0")
+    text = text.mask(text.isin(list(missing)))
+    is_a_flag = text.dropna().str.lower().isin(["true", "false"]).all()
+    return places, text.str.capitalize() if is_a_flag else text
+
+
+def _uses_every_category(column: pd.Series) -> bool:
+    """As a few of its rows may show."""
+    return bool(column.head(1000).nunique() == len(column.cat.categories))
 
 
 def _without(numbers: pd.Series, missing: Sequence[str]) -> pd.Series:
@@ -111,13 +129,13 @@ def _without(numbers: pd.Series, missing: Sequence[str]) -> pd.Series:
 
 
 def _as_numbers(cells: pd.Series, decimal: str | None, may_be_text: bool) -> pd.Series | None:
-    bare, present = _undecorated(cells), cells.notna()
+    bare = _undecorated(cells)
     fits = {mark: bare.str.fullmatch(pattern) for mark, pattern in _NUMBERS.items()}
-    readings = {mark: _read(bare, mark) for mark in fits if fits[mark][present].all()}
+    readings = {mark: _read(bare, mark) for mark in fits if fits[mark].all()}
     if decimal in readings:
         return readings[decimal]
     if len(readings) == 2 and not readings["."].equals(readings[","]):
-        example = cells[present & (readings["."] != readings[","])].iloc[0]
+        example = cells[readings["."] != readings[","]].iloc[0]
         raise InputError(
             f"{example!r} in column {cells.name!r} could have a decimal mark or a thousands "
             "separator: set dataset.decimal=point or dataset.decimal=comma"
@@ -126,12 +144,12 @@ def _as_numbers(cells: pd.Series, decimal: str | None, may_be_text: bool) -> pd.
         return next(iter(readings.values()))
 
     is_number = max(fits.values(), key=lambda each: int(each.sum()))
-    is_mostly_numbers = is_number.sum() >= max(_FEWEST_NUMBERS, present.sum() / 2)
+    is_mostly_numbers = is_number.sum() >= max(_FEWEST_NUMBERS, len(cells) / 2)
     if is_mostly_numbers or not may_be_text:
-        stray = cells[present & ~is_number].iloc[0]
+        stray = cells[~is_number].iloc[0]
+        advice = ", or see dataset.missing and dataset.categorical" if may_be_text else ""
         raise InputError(
-            f"column {cells.name!r} should hold numbers, but has {stray!r}. Correct that, or list "
-            "it in dataset.missing, or the column in dataset.categorical"
+            f"column {cells.name!r} should hold numbers, but has {stray!r}: correct that{advice}"
         )
     return None
 
@@ -147,22 +165,21 @@ def _read(bare: pd.Series, decimal: str) -> pd.Series:
 
 
 def _as_dates(cells: pd.Series) -> pd.Series | None:
-    given = cells.dropna()
-    if given.empty:
+    if cells.empty:
         return None
-    if given.str.fullmatch(f"(?:{_YEAR_FIRST}|{_MONTH_BY_NAME})").all():
+    if cells.str.fullmatch(f"(?:{_YEAR_FIRST}|{_MONTH_BY_NAME})").all():
         dates = pd.to_datetime(cells, format="mixed", utc=True, errors="coerce")
-        return _seconds(dates) if dates.count() == len(given) else None
-    if not given.str.fullmatch(_DAY_AND_MONTH).all():
+        return _seconds(dates) if not dates.hasnans else None
+    if not cells.str.fullmatch(_DAY_AND_MONTH).all():
         return None
-    first, second = (given.str.extract(r"(\d+)\D(\d+)")[part].astype(int).max() for part in (0, 1))
+    first, second = (cells.str.extract(r"(\d+)\D(\d+)")[part].astype(int).max() for part in (0, 1))
     if (first > 12) == (second > 12):
         raise InputError(
-            f"{given.iloc[0]!r} in column {cells.name!r} could start with the day or the month: "
+            f"{cells.iloc[0]!r} in column {cells.name!r} could start with the day or the month: "
             "write dates as 2024-12-31, or list the column in dataset.drop"
         )
     dates = pd.to_datetime(cells, format="mixed", dayfirst=first > 12, utc=True, errors="coerce")
-    return _seconds(dates) if dates.count() == len(given) else None
+    return _seconds(dates) if not dates.hasnans else None
 
 
 def _seconds(dates: pd.Series) -> pd.Series:

@@ -10,7 +10,8 @@ from pandas.api import types
 
 from multiact.data.samples import Array, Samples, checked
 from multiact.data.tables.cells import MISSING, as_text, values_of
-from multiact.data.tables.files import Sheet, column_named, read_sheet
+from multiact.data.tables.columns import column_named
+from multiact.data.tables.files import Sheet, read_sheet
 from multiact.errors import InputError
 from multiact.spec.run import Dataset
 
@@ -40,6 +41,7 @@ def read_table(dataset: Dataset) -> Samples:
     if dataset.test_path:
         test_table, test_cells, test_skipped = _test_file(table, labels, sheet.decimal, dataset)
         table = pd.concat([table, test_table], ignore_index=True)
+        table = table.astype({name: "category" for name in table if table[name].dtype != float})
         cells, skipped = pd.concat([cells.astype("str"), test_cells]), skipped + test_skipped
 
     targets, rows = _labels(cells, sheet.decimal, dataset), np.arange(len(table))
@@ -80,20 +82,24 @@ def _labelled_rows(
     frame: pd.DataFrame, labels: list[str], dataset: Dataset
 ) -> tuple[pd.DataFrame, int]:
     """And how many others there are, not counting empty rows and repeated headers."""
-    is_unlabelled = is_a_header = pd.Series(False, frame.index)
+    is_unlabelled, is_a_header = np.zeros((2, len(frame)), bool)
     for name in labels:
         text = as_text(frame[name], ["", *(dataset.missing or ())])
-        is_marked = text.isin(MISSING)
+        words = pd.Series(text.cat.categories)
+        is_a_mark = words.isin(MISSING)
         # Among words, "None" or "NA" can be a class. Among numbers it marks a gap.
-        are_numbers = text[~is_marked].dropna().head(1000).str.contains(r"^\W*\d").all()
-        is_unlabelled = is_unlabelled | text.isna() | (is_marked & bool(are_numbers))
-        is_a_header = is_a_header | (text == name)
-    for name in frame.columns.drop(labels)[:1]:
-        is_a_header[is_a_header] = frame.loc[is_a_header, name].astype("str").str.strip() == name
+        are_numbers = words[~is_a_mark & (words != name)].str.contains(r"^\W*\d").all()
+        is_unlabelled |= (
+            text.isna() | text.isin(words[is_a_mark] if are_numbers else [])
+        ).to_numpy()
+        is_a_header |= (text == name).to_numpy()
+    if is_a_header.any():  # or the label has a class of its own name
+        other = frame.columns.drop(labels)[0]
+        is_a_header &= (as_text(frame[other]) == other).to_numpy()
 
-    unlabelled = frame[is_unlabelled].apply(as_text)
-    skipped = int((unlabelled.count(axis=1) > 1).sum())
+    skipped = 0
     if is_unlabelled.any() or is_a_header.any():
+        skipped = int((frame[is_unlabelled].apply(as_text).count(axis=1) > 1).sum())
         frame = frame[~(is_unlabelled | is_a_header)].reset_index(drop=True)
     if frame.empty:
         raise InputError(f"no row has a value for {labels[0]!r}")
@@ -121,7 +127,7 @@ def _labels(cells: pd.DataFrame, decimal: str | None, dataset: Dataset) -> Array
         columns = [values_of(cells[name], decimal, may_be_text=False) for name in cells.columns]
         return np.stack(columns, axis=1)
     text = as_text(cells.iloc[:, 0], missing=())
-    distinct = text.drop_duplicates()
+    distinct = pd.Series(text.cat.categories)
     are_codes = distinct.str.fullmatch(r"0\d+").any()  # 007 is no number
     if dataset.task == "classification":
         are_codes |= not distinct.str.fullmatch(r"-?\d+([.,]0+)?").all()
@@ -129,7 +135,7 @@ def _labels(cells: pd.DataFrame, decimal: str | None, dataset: Dataset) -> Array
         return numbers.to_numpy()
     if not (dataset.keep and str(text.name) in dataset.keep):
         _check_spellings(distinct)
-    return text.to_numpy(str)
+    return np.asarray(distinct.to_numpy(str)[text.cat.codes])
 
 
 def _check_spellings(classes: pd.Series) -> None:
