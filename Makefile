@@ -26,6 +26,9 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.activations
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.counts
+	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.error_rates
+	$(BIN)/python -m benchmarks.rounds
 
 published: .venv/.with-base
 	BIN=$(BIN) scripts/publish

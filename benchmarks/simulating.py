@@ -13,6 +13,7 @@ from multiact.runs.sweeps import Question
 from multiact.spec.rounds import FIRST_SEEDS
 from multiact.tasks.metrics import ACCURACY
 
+NOWHERE = Path()
 Noise = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]  # of [rows, seeds]
 
 
@@ -41,7 +42,7 @@ def cells_of(scores: np.ndarray, counts: Sequence[int], rule: str = "plain") -> 
     for row, count in enumerate(counts):
         names = {"dataset": "made up", "architecture": None, "scheme": f"row {row:03}"}
         runs = [
-            Record("", "", seed, {}, Result("done", scores={"test_accuracy": score}), Path())
+            Record("", "", seed, {}, Result("done", scores={"test_accuracy": score}), NOWHERE)
             for seed, score in enumerate(scores[row, :count].tolist())
         ]
         cells.append(Cell(str(row), names | {"scheme.rule": rule}, runs, 0, (ACCURACY,)))

@@ -25,5 +25,6 @@ def test_the_examples_of_the_guide_run(multiact, folder):
     model, _, data, activation, library = outputs
     assert "0: ReLU at 2, 32 units" in model
     assert re.search(r"holding out 3\d of 178 samples, stratified", data)
+    assert "'Unnamed: 0' looks like an id" in data
     assert "my_activations.snake" in activation
     assert re.fullmatch(r"tensor\(\d\)\n", library)
