@@ -5,7 +5,7 @@ python -m benchmarks.error_rates [sweeps for each figure]
 
 import sys
 import tempfile
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
 
@@ -66,13 +66,20 @@ def shifted(noise, by: float):
 def savings() -> None:
     """Twelve rows: eight are far from the baseline, two near, and one close."""
     gains = np.array([0, 12, 10, 8, 8, -8, -8, -10, -20, 3, -3, 0.7])[:, None]
-    ratios = []
-    for _ in range(SWEEPS // 10):
-        scores = RANDOM.normal(size=(len(gains), 400)) + gains
-        verdicts, runs = auto_verdicts(scores)
-        seeds = next(n for n in range(2, 401) if fixed_verdicts(scores, n) == verdicts)
-        ratios.append(runs / (seeds * len(gains)))
-    print(f"Runs of seed=auto over those of the fewest fixed seeds: median {median(ratios):.2f}")
+    sweeps = [RANDOM.normal(size=(len(gains), 400)) + gains for _ in range(SWEEPS // 10)]
+    found = [auto_verdicts(scores) for scores in sweeps]
+    runs = fmean(count for _, count in found)
+
+    def agreeing(seeds: int) -> list[bool]:
+        pairs = zip(sweeps, found, strict=True)
+        return [fixed_verdicts(scores, seeds) == verdicts for scores, (verdicts, _) in pairs]
+
+    counts = range(5, 101, 5)
+    agreements = np.array([agreeing(seeds) for seeds in counts])
+    print(f"seed=auto takes {runs:.0f} runs. The same verdicts take, with fixed seeds:")
+    for share in (0.5, 0.8, 0.95):
+        fixed = len(gains) * counts[np.argmax(agreements.mean(axis=1) >= share)]
+        print(f"  {fixed} runs in {share:.0%} of sweeps, of which auto takes {runs / fixed:.2f}")
 
 
 def main() -> None:

@@ -77,7 +77,7 @@ def test_the_luck_of_a_small_test_split_is_not_taken_for_a_win():
 )
 def test_where_schemes_are_alike_about_5_percent_of_sweeps_name_a_winner(noise, rule):
     random, draw = np.random.default_rng(0), getattr(simulating, noise)
-    for seeds in (2, 3, 5, 20):
+    for seeds in (2, 3, 5, 10):
         sweeps = [fixed_verdicts(draw(random, (3, seeds)), seeds, rule=rule) for _ in range(200)]
         assert sum(map(names_a_winner, sweeps)) <= 15
     sweeps = [auto_verdicts(draw(random, (2, 40)), rule=rule)[0] for _ in range(60)]

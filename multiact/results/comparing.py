@@ -6,7 +6,7 @@ import numpy as np
 
 from multiact.results.rows import Row, shared_seeds
 from multiact.runs.record import LOSSES
-from multiact.statistics.evidence import Evidence, SplitLuck
+from multiact.statistics.evidence import Evidence, SplitLuck, has_two_humps
 from multiact.statistics.tests import Numbers
 from multiact.tasks.metrics import LOSS
 from multiact.tasks.task import Array
@@ -18,11 +18,9 @@ def evidence_of(row: Row, baseline: Row) -> Evidence | None:
     """None if there are too few seeds for a test."""
     seeds = shared_seeds([row, baseline])
     if len(seeds) >= 2:
-        is_odd = is_irregular(row) or is_irregular(baseline)
-        luck = _split_luck(row, baseline, seeds)
-        return Evidence.paired(
-            differences(row, baseline, seeds), step_of(row, baseline), is_odd, luck
-        )
+        step, luck = step_of(row, baseline), _split_luck(row, baseline, seeds)
+        is_odd = is_irregular(row, step) or is_irregular(baseline, step)
+        return Evidence.paired(differences(row, baseline, seeds), step, is_odd, luck)
     # Our own runs can always be given seeds to share, and a pair is the better test.
     if not seeds and row.cell.is_foreign and min(len(row.scores), len(baseline.scores)) >= 2:
         ours, theirs = (np.array(list(each.scores.values())) for each in (row, baseline))
@@ -34,9 +32,10 @@ def differences(row: Row, baseline: Row, seeds: list[int]) -> Numbers:
     return np.array([row.scores[seed] - baseline.scores[seed] for seed in seeds])
 
 
-def is_irregular(row: Row) -> bool:
-    """Whether its scores may be far from normal: the seed picks the network, or a run diverged."""
-    return row.cell.rule in _RULES_THAT_DRAW_A_NETWORK or row.has_diverged_runs
+def is_irregular(row: Row, step: float) -> bool:
+    """Whether its scores are known to be far from normal, or are seen to be."""
+    is_known = row.cell.rule in _RULES_THAT_DRAW_A_NETWORK or row.has_diverged_runs
+    return is_known or has_two_humps(list(row.scores.values()), step)
 
 
 def step_of(row: Row, baseline: Row) -> float:

@@ -122,7 +122,7 @@ def _test(table: Table) -> Iterator[str]:
     count = f"{len(evidence):,} comparison{'s' * (len(evidence) > 1)}"
     yield f"{kind} on the differences by seed, at 5% with Holm's adjustment for {count}"
     if any(each.irregular is not None for each in evidence):
-        yield "Also a sign-flip test, where the seed picks the network or a run diverged"
+        yield "Also a sign-flip test, where scores may be far from normal"
     if any(each.luck for each in evidence):
         yield "Also a t-test that adds the variance between test samples to that between seeds"
     if question.margin:

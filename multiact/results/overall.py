@@ -72,7 +72,7 @@ def _evidence(rows: Sequence[Row], metric: Metric) -> Evidence | None:
         return None
     means = np.sum([weights[row] * differences(row, base, seeds) for row, base in pairs], axis=0)
     step = math.hypot(*(weights[row] * step_of(row, baseline) for row, baseline in pairs))
-    is_odd = any(is_irregular(each) for pair in pairs for each in pair)
+    is_odd = any(is_irregular(each, step_of(*pair)) for pair in pairs for each in pair)
     return Evidence.paired(means, step, is_odd, _split_luck(weights))
 
 

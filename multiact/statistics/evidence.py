@@ -10,6 +10,7 @@ import numpy as np
 from multiact.statistics.tests import LEVEL, FixedSeeds, Numbers, Test
 
 FEWEST_ORDINARY_SEEDS = 5
+_FEWEST_TO_SHOW_HUMPS = 8
 
 
 class Estimate(NamedTuple):
@@ -128,6 +129,14 @@ def mean_with_interval(values: Sequence[float]) -> tuple[Estimate, float]:
         return Estimate(*values), math.nan
     evidence = Evidence.paired(np.array(values), step=0)
     return evidence.estimate(FixedSeeds()), evidence.error * math.sqrt(len(values))
+
+
+def has_two_humps(scores: Sequence[float], step: float) -> bool:
+    """Whether one gap takes up most of their range. Under 1% of normal samples have such a gap."""
+    if len(scores) < _FEWEST_TO_SHOW_HUMPS:
+        return False
+    gaps = np.diff(np.sort(scores))
+    return bool(gaps.max() > max(0.75 * gaps.sum(), 3 * step))
 
 
 def rate_of_unseen_failures(seeds: int) -> float:
