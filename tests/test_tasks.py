@@ -17,7 +17,11 @@ from torchvision import datasets
 
 from multiact import load
 from multiact.commands import collect
+from multiact.data.resident import data_for
+from multiact.engines import self_check
+from multiact.engines.pack import PackEngine
 from multiact.engines.single import SingleEngine
+from multiact.spec.methods import FUSED
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 3))
@@ -38,6 +42,17 @@ def test_regression_trains_alike_under_both_engines(folder, backend, targets):
     save_amounts(Y[:, :targets])
     runs = runs_of(*NPZ, *SMALL, "architecture.width=9", "scheme=snake,once_triple", "seed=1,2")
     assert_pack_agrees(runs, backend)
+
+
+def test_the_gpu_kernels_pass_their_self_check_on_a_regression(folder):
+    pytest.importorskip("triton")
+    np.savez("d.npz", x=X[:24], y=Y[:24, 0])
+    runs = runs_of(*NPZ, "architecture.width=5", "training.batch_size=8", "scheme=abs")
+    data = data_for(runs[0].experiment, folder, "cuda:0" if torch.cuda.is_available() else "cpu")
+    engine = PackEngine(runs, data, FUSED._replace(captured=False))
+    self_check.check(engine)
+    (losses,) = engine.evaluate(data.test).losses
+    assert losses == pytest.approx(SingleEngine(runs, data).evaluate(data.test).losses[0], rel=1e-4)
 
 
 def test_scores_and_a_loaded_model_are_in_the_targets_own_units(folder):

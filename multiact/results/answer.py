@@ -69,7 +69,7 @@ def answer_of(table: Table, overall: Overall | None) -> Answer:
 
 def _sentence(where: str, claims: Sequence[_Claim], metric: Metric, table: Table) -> str:
     seeds = span([claim.finding.comparison.evidence.count for claim in claims])
-    measure = "the test score" if metric is RELATIVE_GAIN else f"test {metric.title}"
+    measure = "the relative gain" if metric is RELATIVE_GAIN else f"test {metric.title}"
     question, baseline, clauses = table.summary.question, _baseline_of(table), list[str]()
     is_focused = bool(question.focus)
     for verdict, link in _LINKS.items():
@@ -120,10 +120,13 @@ def _tally(tested: dict[str, Row], table: Table) -> str:
     is_focused, baseline = bool(table.summary.question.focus), _baseline_of(table)
     findings = {name: row.finding for name, row in tested.items() if row.finding}
     counts = Counter(_verdict(finding, is_focused) for finding in findings.values())
-    parts = [f"{verdict} in {counts[verdict]:,}" for verdict in _LINKS if counts[verdict]]
-    subject = f"{baseline} is" if is_focused else "a row is"
-    against = "its rivals" if is_focused else baseline
-    text = f"Of the {len(findings):,} single comparisons with {against}, {subject} {joined(parts)}"
+    found = [verdict for verdict in _LINKS if counts[verdict]]
+    if is_focused:
+        parts = joined([f"{verdict} in {counts[verdict]:,}" for verdict in found])
+        text = f"Of the {len(findings):,} single comparisons, {baseline} is {parts}"
+    else:
+        parts = joined([f"{counts[verdict]:,} {verdict}" for verdict in found])
+        text = f"The {len(findings):,} single comparisons with {baseline} give {parts}"
     if not is_focused and 0 < counts[BETTER] <= _MOST_NAMED:
         winners = [name for name, finding in findings.items() if finding.verdict == BETTER]
         text += f"; the better {'is' if len(winners) == 1 else 'are'} {joined(winners)}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from multiact.errors import unknown
+from multiact.errors import InputError, unknown
 from multiact.results import tuning
 from multiact.results.cells import Cell
 from multiact.results.comparing import differences, evidence_of
@@ -30,7 +30,7 @@ class Summary:
     def columns(self) -> list[list[Row]]:
         """The rows that differ in the compared setting alone."""
         keys, selected = self.layout.column_keys, (row for row in self.rows if row.selected)
-        return grouped(selected, lambda row: (row.cell.values(keys), row.metric))
+        return grouped(selected, lambda row: row.cell.values(keys))
 
 
 def summarise(cells: Sequence[Cell], question: Question) -> Summary:
@@ -40,6 +40,10 @@ def summarise(cells: Sequence[Cell], question: Question) -> Summary:
         _tune(summary)
     baselines = layout.baselines(cells)
     for rows in summary.columns():
+        if len({row.metric for row in rows if row.scores}) > 1:
+            raise InputError(
+                f"the rows of compare={layout.compared} have different metrics: choose metric=loss"
+            )
         _mark_same_networks(rows)
         _find_baselines(rows, baselines, layout.row_keys)
     _compare(summary)

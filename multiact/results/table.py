@@ -41,16 +41,15 @@ class Column:
         """For a sentence or a figure, where the user's file says more than its kind."""
         dataset, *settings = self.short_heading
         cell = next(iter(self.rows.values())).cell
-        is_named_by_file = cell.settings.get("dataset.path") and dataset == cell.settings.get(
-            "dataset.source"
-        )
-        if is_named_by_file and not any("dataset.path=" in each for each in settings):
-            dataset = cell.data_name
-        return " ".join([dataset, *settings])
+        if dataset == cell.settings.get("dataset.source") and cell.settings.get("dataset.path"):
+            paths = [each for each in settings if each.startswith("dataset.path=")]
+            dataset = paths[0].partition("=")[2] if paths else cell.data_name
+            settings = [each for each in settings if each not in paths]
+        return " ".join([dataset, *(each.removeprefix("dataset.") for each in settings)])
 
     @property
     def metric(self) -> Metric:
-        return next(iter(self.rows.values())).metric
+        return max(self.rows.values(), key=lambda row: bool(row.scores)).metric
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Table:
     def __init__(self, summary: Summary, notes: Sequence[str] = ()) -> None:
         layout, columns = summary.layout, summary.columns()
         self.summary, self.row_keys = summary, layout.row_keys
-        headings = _headings([rows[0] for rows in columns], layout.column_keys)
+        headings = _headings([rows[0].cell for rows in columns], layout.column_keys)
         self.rows = [row for rows in columns for row in rows]
         self.varying = {
             self._name(rows[0]): cells.varying_keys([row.cell for row in rows], self.row_keys[1:])
@@ -163,7 +162,7 @@ class Table:
             text = metric.title + (f" in {metric.unit}" if metric.unit else "")
             text += "" if metric.higher_is_better else " (lower is better)"
             if len(alike) < len(self.columns):
-                text += f" on {joined([column.title for column in alike], _MOST_IN_A_NOTE)}"
+                text += f" on {joined([column.name for column in alike], _MOST_IN_A_NOTE)}"
             parts.append(text)
         return f"Test {'; '.join(parts)}"
 
@@ -229,12 +228,11 @@ def has_plane(row: Row) -> bool:
     return any(run.has(PLANE) for run in row.cell.runs)
 
 
-def _headings(rows: Sequence[Row], keys: Sequence[str]) -> list[list[str]]:
-    """From a row of each column: its data set, and the fewest settings that tell it apart."""
-    examples = [row.cell for row in rows]
+def _headings(examples: Sequence[Cell], keys: Sequence[str]) -> list[list[str]]:
+    """From a cell of each column: its data set, and the fewest settings that tell it apart."""
+    # Where the data sets are the rows, they cannot head a column.
     firsts = [
-        cell.settings["dataset"] if "dataset" in keys else row.metric.title
-        for cell, row in zip(examples, rows, strict=True)
+        str(cell.settings["dataset" if "dataset" in keys else "architecture"]) for cell in examples
     ]
     needed = {
         first: cells.fewest_keys(
