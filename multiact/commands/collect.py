@@ -127,6 +127,7 @@ def _collect(arguments: argparse.Namespace, command: str) -> None:
         manifest,
         command=(manifest.command if is_the_same_sweep else None) or command,
         listings=matching(manifest.listings, arguments.where),
+        found=None if arguments.where or asked.keys() & {"focus", "compare"} else manifest.found,
         **asked,
     )
     if manifest.baseline or manifest.focus or manifest.compare:

@@ -22,6 +22,7 @@ from multiact.runner.progress import counted
 from multiact.runner.runner import Runner
 from multiact.runs.record import RESULT, Record
 from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs, runs_by_listing
+from multiact.search.searching import searched
 from multiact.spec.run import Run
 from multiact.worker.messages import Plan, last_line
 
@@ -58,14 +59,8 @@ class _Sweep:
         self.options = request.expansion.options
         identified = runner.identify(request.expansion.runs)
         check_arguments(request.expansion, identified)
-        # The same function under two names is one run in the store, but two rows in the tables.
-        self.jobs, self.runs = [], []
-        seen = set()
-        for run, job in zip(identified, request.expansion.jobs, strict=True):
-            if (run.id, run.experiment.scheme.name) not in seen:
-                seen.add((run.id, run.experiment.scheme.name))
-                self.jobs.append(job)
-                self.runs.append(run)
+        self.jobs = dict(zip((run.id for run in identified), request.expansion.jobs, strict=True))
+        self.runs = _distinct(identified)
         self.manifest = _checked_question(_manifest(command, self.runs, request), request)
         self.folder: Path | None = None
         self.importing = Thread(target=_import_results)
@@ -74,6 +69,8 @@ class _Sweep:
         if self.options.dry_run:
             self._list()
             return None
+        if self.request.sweep.searches:
+            self._search()
         try:
             records = self.runner.run(self.runs, on_start=self._start)
             while self.manifest.is_sequential and (added := self._next_round(records)):
@@ -90,6 +87,24 @@ class _Sweep:
         self._tabulate(records, with_report=True)
         self._name_failures(records)
         return self.folder
+
+    def _search(self) -> None:
+        """The sweep so far holds the rivals, and becomes the confirmation."""
+        question = self.manifest
+        if question.compare or question.focus:
+            raise InputError(
+                "a search compares schemes with the best named one: give no focus or compare"
+            )
+        runs, best_named, found = searched(self.runs, self.options.search, self.runner)
+        self.runs = _distinct(self.runner.identify(runs))
+        self.manifest = replace(
+            question,
+            listings=listings_of_runs(self.runs),
+            found=found,
+            baseline=question.baseline or best_named,
+            tune=list(dict.fromkeys([*question.tune, "training.lr"])),
+            order={"scheme": [each.formula for each in found.finalists]} | question.order,
+        )
 
     def _start(self, plan: Plan) -> None:
         if self.folder:  # a later round
@@ -134,12 +149,15 @@ class _Sweep:
 
     def _list(self) -> None:
         states, lines = self.runner.states(self.runs), []
-        for run, job, state in zip(self.runs, self.jobs, states, strict=True):
+        for run, state in zip(self.runs, states, strict=True):
+            job = self.jobs[run.id]
             settings = "".join(f" {key}={value}" for key, value in job.items() if "." in key)
             lines.append(f"{state:6} {run}{settings}")
         counts = Counter(states)
         tally = ", ".join(f"{counts[state]} {state}" for state in ("done", "failed", "left"))
         self.show("\n".join([*lines, f"{len(states)} runs: {tally}"]))
+        if self.request.sweep.searches:
+            self.show("A search comes before these rivals, and each is tried at several rates.")
         if self.manifest.is_sequential:
             self.show(f"This first round may grow to {self.options.most_seeds} seeds a row.")
 
@@ -152,6 +170,14 @@ class _Sweep:
             where = self.options.output_dir / "runs" / "<run id>" / RESULT
             heading = f"{len(failed):,} of {len(self.runs):,} runs failed (tracebacks in {where}):"
             raise RunFailed("\n".join([heading, *lines, "The same command tries them again."]))
+
+
+def _distinct(runs: Sequence[Run]) -> list[Run]:
+    """The same function under two names is one run in the store, but two rows in the tables."""
+    first_seen: dict[tuple[str, str], Run] = {}
+    for run in runs:
+        first_seen.setdefault((run.id, run.experiment.scheme.name), run)
+    return list(first_seen.values())
 
 
 def _manifest(command: str, runs: Sequence[Run], request: Request) -> Manifest:

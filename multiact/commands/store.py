@@ -13,6 +13,7 @@ from multiact.commands.console import as_command, show
 from multiact.disk.writing import writing
 from multiact.errors import InputError, unknown
 from multiact.runs.checkpoints import Checkpoints
+from multiact.runs.searches import Ledger
 from multiact.runs.store import Store
 from multiact.runs.sweeps import MANIFEST, Manifest, derived_files, sweeps_in
 
@@ -107,6 +108,8 @@ def _remove(folder: Path, asks: bool) -> None:
         store.remove(run_id)
     Checkpoints(folder.parent).discard_runs(doomed)
     store.reruns.forget(doomed)
+    if (found := Manifest.read(folder).found) and found.id.isalnum():
+        Ledger(folder.parent, found.id).delete()
     with writing(folder):
         for file in files:  # the manifest goes last, so that an interrupted removal can go on
             file.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from multiact.config.grids import Expansion
 from multiact.errors import InputError, unknown
 from multiact.spec.options import Sweep
 from multiact.spec.run import Run
+from multiact.spec.search import Search
 
 # Settings that act only beside a certain value of another.
 _NEEDS = {
@@ -51,6 +52,8 @@ def check_sweep(expansion: Expansion, sweep: Sweep) -> None:
         return key not in expansion.changes and any(each in expansion.changes for each in others)
 
     schemes = {each.scheme.label or each.scheme.name for each in experiments}
+    if not sweep.searches and expansion.options.search != Search():
+        raise InputError("the search keys have no effect without sweep=search")
     for key in ("max_seeds", "first_seed"):
         is_idle = getattr(expansion.options, key) is not None and not expansion.is_sequential
         if is_idle and not narrowed_away(key, "seed"):

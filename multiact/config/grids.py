@@ -143,7 +143,9 @@ def _check(
         for key, values in grid.items():
             if not values:
                 raise InputError(f"{key} has no values, so the sweep has no runs")
-            if key in Options.model_fields and any(g.get(key) != values[:1] for g in grids):
+            if key.partition(".")[0] in Options.model_fields and any(
+                g.get(key) != values[:1] for g in grids
+            ):
                 raise InputError(f"{key} holds for the whole sweep, and cannot be swept")
             if composer.is_group(key):
                 _check_options(composer, key.lstrip("+~"), values)

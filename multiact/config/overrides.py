@@ -42,6 +42,11 @@ def as_hydra_needs(override: str) -> str:
             value = ",".join(_as_path(key, item) for item in items)
         elif key in _COLUMN_KEYS and not value.startswith(("$", "range(")):
             value = ",".join(map(_as_columns, _items(value)))
+        elif key in ("search.start", "search.operations"):  # formulas, and symbols such as *
+            items = _items(value[1:-1] if value.startswith("[") else value)
+            value = (
+                f"[{','.join(written(i.strip()) if _needs_quotes(i) else i for i in items if i)}]"
+            )
         elif key == "scheme":
             value = ",".join(written(i) if _needs_quotes(i) else i for i in _items(value))
         elif not value.isascii():

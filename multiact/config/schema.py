@@ -14,6 +14,7 @@ from multiact.spec.base import Spec, Whole
 from multiact.spec.options import Options, Sweep
 from multiact.spec.run import Architecture, Dataset, Experiment, Training
 from multiact.spec.scheme import Scheme
+from multiact.spec.search import Search
 
 PARTS: dict[str, type[Spec]] = {
     "dataset": Dataset,
@@ -30,7 +31,8 @@ class _Seed(Spec):
 
 @cache
 def register_schema() -> None:
-    schema = {name: _defaults(part) for name, part in (PARTS | {"sweep": Sweep}).items()}
+    sections: dict[str, type[Spec]] = {**PARTS, "sweep": Sweep, "search": Search}
+    schema = {name: _defaults(section) for name, section in sections.items()}
     schema["scheme"]["activation"] = None
     ConfigStore.instance().store("schema", schema)
     for name in CATALOGUE:  # a file of the user's by the same name comes first

@@ -1,7 +1,7 @@
 """A data set split, padded and placed on its device, with the scaling that its batches get."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,6 +55,7 @@ class Data:
     offsets: Tensor | None  # that were taken off the raw inputs before all else
     encoding: "Encoding | None"  # of a table
     note: str
+    is_for_trials: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +74,8 @@ class Data:
     @property
     def scored_splits(self) -> dict[str, Split]:
         """What a trained model is scored on."""
+        if self.is_for_trials:
+            return {"validation": self.validation}
         if self.task.name != "text":
             return self.splits
         stride = math.ceil(len(self.train) / _MOST_SCORED_WINDOWS)
@@ -88,6 +91,12 @@ class Data:
         if (some != commonest).float().mean() > _MOST_BESIDE_A_BACKGROUND:
             return None
         return self.scaled(commonest.expand(1, *self.shape).contiguous())
+
+    @cached_property
+    def for_trials(self) -> "Data":
+        """Without the test split."""
+        nothing = Split(self.test.inputs[:0], self.test.targets[:0])
+        return replace(self, test=nothing, plane=None, is_for_trials=True)
 
     def scaled(self, inputs: Tensor) -> Tensor:
         if self.task.name == "text":

@@ -82,12 +82,14 @@ class Network:
         precision: str = "",
         seeds: Sequence[int] = (),
         background: Tensor | None = None,
+        training_samples: float = math.inf,
     ) -> None:
         """The weights get the device and type of `like`. `seeds` serve PyTorch's own dropout.
 
         `background` is what the inputs mostly are, for a backend that can make use of that.
         """
         self.members, self.training = len(models), True
+        self.training_samples = training_samples
         self.input_shape = blueprint[0].inputs[0].shape
         by_member = [sites_of(model) for model in models]
         self.draws = Draws(by_member, like.device)

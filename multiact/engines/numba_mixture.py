@@ -1,5 +1,7 @@
 """A site of a packed network, bound to the CPU kernels and to two buffers."""
 
+import math
+
 import numpy as np
 
 from multiact.engines.network import Network
@@ -7,6 +9,9 @@ from multiact.engines.sites import PackedSite
 from multiact.kernels.cpu import activations
 from multiact.kernels.cpu.layout import Array, aligned_zeros
 from multiact.kernels.cpu.rendering import address_of
+from multiact.kernels.cpu.vectors import LANES
+
+_FEW_IN_AN_EPOCH = 1_000_000  # numbers
 
 
 class Mixture:
@@ -20,8 +25,13 @@ class Mixture:
         members, groups, units, length = x.shape
         rows = site.rows if derivatives else 0
         self.partials = aligned_zeros((members, groups, rows, units, length), x.dtype)
-        self.in_evaluation = self._palettes(derivatives=False)
-        self.in_training = self._palettes(derivatives)
+        # A site that would spend longer on compiling than on running gets one short function.
+        is_small = network.training_samples * math.prod(site.sites[0].shape) < _FEW_IN_AN_EPOCH
+        length = LANES if is_small else length
+        self.in_training = self._palettes(derivatives, length)
+        # A blend reads `x` once for each entry, so there it must not be overwritten.
+        can_share = is_small and site.blend is None
+        self.in_evaluation = self.in_training if can_share else self._palettes(False, length)
 
     def forward(self) -> None:
         if self.network.training:
@@ -50,8 +60,8 @@ class Mixture:
             self._activate(term, self.in_evaluation, serving_all_units)
             activations.add_share(self.y, term, shares[:, entry])
 
-    def _palettes(self, derivatives: bool) -> Array:
-        how = self.x.itemsize, derivatives, self.x.shape[-1]
+    def _palettes(self, derivatives: bool, length: int) -> Array:
+        how = self.x.itemsize, derivatives, length
         addresses = {graph: address_of(graph, *how) for graph in self.site.graphs}
         return np.array(
             [

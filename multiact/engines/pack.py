@@ -39,7 +39,15 @@ class PackEngine:
         self.models = list(build_models(runs, data.shape, data.task.outputs))
         precision, seeds = runs[0].experiment.precision, [run.seed for run in runs]
         background = data.background if method.backend == "numba" else None
-        network = Network(self._blueprint(), self.models, data.scale, precision, seeds, background)
+        network = Network(
+            self._blueprint(),
+            self.models,
+            data.scale,
+            precision,
+            seeds,
+            background,
+            len(data.train),
+        )
         self.network = network
         self.backend = self._backend(method, threads)
         self.optimizer = optimizers.optimizer_of(self.trainings[0])

@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from multiact.disk.writing import write_whole
-from multiact.results import activation_figures, canvas, figures
+from multiact.results import activation_figures, canvas, figures, search_figures
 from multiact.results.answer import Answer
 from multiact.results.diagnosis import diagnoses
 from multiact.results.forking import side_by_side
@@ -22,6 +22,7 @@ from multiact.results.methods import setup_of
 from multiact.results.overall import Overall
 from multiact.results.table import Column, Table
 from multiact.results.wording import number
+from multiact.runs.searches import Found
 from multiact.spec.grouping import grouped
 
 _MOST_PANELS = 10
@@ -32,7 +33,7 @@ class _Kind(NamedTuple):
     draw: Callable[[Any], Figure | None]
     title: str
     caption: str
-    drawn_for: Literal["column", "dataset", "sweep"] = "column"
+    drawn_for: Literal["column", "dataset", "sweep", "search"] = "column"
     is_diagnostic: bool = False
 
 
@@ -42,6 +43,15 @@ _KINDS = [
         "Differences from the baseline",
         "Paired by seed, with unadjusted 95% intervals: thick for seed noise, and thin with the "
         "luck of the test split added. A grey band is the margin. The marks are the verdicts.",
+    ),
+    _Kind(
+        search_figures.finalists, "The finalists", "Their values and slopes.", drawn_for="search"
+    ),
+    _Kind(
+        search_figures.progress,
+        "The search's progress",
+        "Scores after the brief first trial, in the order in which candidates were proposed.",
+        drawn_for="search",
     ),
     _Kind(figures.seeds, "Each seed", "A dot for each run, and a bar at the mean."),
     _Kind(
@@ -103,9 +113,15 @@ class _Section(NamedTuple):
 
 
 def write_report(
-    table: Table, overall: Overall | None, answer: Answer, command: str, stamp: str, path: Path
+    table: Table,
+    overall: Overall | None,
+    answer: Answer,
+    found: Found | None,
+    command: str,
+    stamp: str,
+    path: Path,
 ) -> None:
-    sections = _sections(_KINDS, table, path.with_name("figures"))
+    sections = _sections(_KINDS, table, found, path.with_name("figures"))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
@@ -119,6 +135,7 @@ def write_report(
         setup=setup_of(table),
         table=table,
         overall=overall,
+        found=found,
         sections=[section for section in sections if section.images],
         compared=compared[:_MOST_COMPARISONS],
         diagnosed=diagnosed[:_MOST_COMPARISONS],
@@ -128,8 +145,10 @@ def write_report(
     write_whole(path, page.encode())
 
 
-def _sections(kinds: Sequence[_Kind], table: Table, folder: Path) -> list[_Section]:
-    subjects = [list(_subjects(kind, table.columns)) for kind in kinds]
+def _sections(
+    kinds: Sequence[_Kind], table: Table, found: Found | None, folder: Path
+) -> list[_Section]:
+    subjects = [list(_subjects(kind, table.columns, found)) for kind in kinds]
     drawings = [
         partial(_drawn, kind, subject)
         for kind, own in zip(kinds, subjects, strict=True)
@@ -155,8 +174,12 @@ def _drawn(kind: _Kind, subject: object) -> dict[str, bytes]:
         return {form: canvas.saved(figure, form) for form in ("pdf", "svg")} if figure else {}
 
 
-def _subjects(kind: _Kind, columns: Sequence[Column]) -> Iterator[tuple[str, object]]:
-    if kind.drawn_for == "sweep":
+def _subjects(
+    kind: _Kind, columns: Sequence[Column], found: Found | None
+) -> Iterator[tuple[str, object]]:
+    if kind.drawn_for == "search":
+        yield from [("search", (found, columns[0]))] if found else []
+    elif kind.drawn_for == "sweep":
         yield "all", columns[:_MOST_PANELS]
     elif kind.drawn_for == "dataset":
         for alike in grouped(columns, lambda column: column.heading[0]):

@@ -11,6 +11,7 @@ from multiact.results.overall import Overall
 from multiact.results.summary import Summary
 from multiact.results.table import Table, has_plane, troubles
 from multiact.runs.record import Record
+from multiact.runs.searches import Found, Tried
 from multiact.statistics.evidence import Estimate, rate_of_unseen_failures
 from multiact.statistics.verdicts import BETTER, WORSE, Finding
 from multiact.tasks.metrics import SPLITS, Metric
@@ -103,6 +104,13 @@ def overall_csv(overall: Overall, table: Table) -> str:
         names = {key: each.rows[0].cell.settings.get(key) for key in table.row_keys}
         records.append(names | {key: _rounded(value) for key, value in figures.items()})
     return _csv(records)
+
+
+def candidates_csv(found: Found) -> str:
+    records = [
+        {key: _rounded(value) for key, value in each._asdict().items()} for each in found.tried
+    ]
+    return _csv(records) if records else ",".join(Tried._fields) + "\n"
 
 
 def _difference(delta: Estimate, finding: Finding | None) -> dict[str, object]:

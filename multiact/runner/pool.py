@@ -14,6 +14,7 @@ from multiact.worker.messages import (
     Answer,
     Fault,
     IdentifyRequest,
+    MarksRequest,
     Pack,
     Plan,
     PlanRequest,
@@ -40,7 +41,7 @@ class Pool:
         for slot in range(count):
             self._worker(slot)
 
-    def ask(self, request: IdentifyRequest | PlanRequest) -> Any:
+    def ask(self, request: IdentifyRequest | MarksRequest | PlanRequest) -> Any:
         worker = self._worker(0)
         worker.send(request)
         while not isinstance(message := worker.receive(), Answer):

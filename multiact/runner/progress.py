@@ -21,7 +21,7 @@ _ALMOST = 0.95  # a guess at a run's length may be too short
 
 
 class Progress:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, announces: bool = True) -> None:
         self.twins = {twins.network: twins for pack in plan.packs for twins in pack.members}
         self.costs = {twins.network: pack.cost for pack in plan.packs for twins in pack.members}
         self.open_runs = {run.id for pack in plan.packs for run in pack.runs}
@@ -32,7 +32,8 @@ class Progress:
         self.run_count, self.total, self.done = len(self.open_runs), sum(self.costs.values()), 0.0
         self.started = self.logged = time.monotonic()
         self.share_at_start = 0.0
-        self.announce(plan)
+        if announces:
+            self.announce(plan)
 
     def announce(self, plan: Plan) -> None:
         devices = Counter(plan.devices[: len(plan.packs)])

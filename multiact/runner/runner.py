@@ -8,6 +8,7 @@ with Runner(options) as runner:
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol, Self
 
 from multiact.identity.fingerprints import Identified, identified, needs_torch
@@ -76,6 +77,14 @@ class Runner:
 
         records = self._completed(distinct, start)
         return [records[run.id] for run in runs]
+
+    def for_trials(self, folder: Path) -> "Runner":
+        """A runner on the same workers, whose runs go to `folder` and never see the test split."""
+        changes = {"output_dir": folder, "save_weights": False, "rerun": False}
+        runner = Runner(self.terms.options.model_copy(update=changes), self.launcher, self.pool)
+        runner.terms = replace(runner.terms, files=self.terms.files, are_trials=True)
+        runner.said = self.said
+        return runner
 
     def identify(self, runs: Sequence[Run]) -> list[Run]:
         """The runs with their true ids, which cover the user's data and code."""
@@ -150,7 +159,7 @@ class Runner:
         if self.launcher:
             self.pool.close()
             return self.launcher.train(plan, self.terms)
-        with Progress(plan) as progress:
+        with Progress(plan, announces=not self.terms.are_trials) as progress:
             self.pool.train(plan, self.terms, progress)
         return progress.failures
 

@@ -16,6 +16,7 @@ from multiact.disk.locks import locked
 from multiact.disk.writing import write_whole, writing
 from multiact.errors import InputError
 from multiact.runs.record import Record
+from multiact.runs.searches import Found
 from multiact.runs.store import Store
 from multiact.spec.grouping import grouped
 from multiact.spec.options import STORE_FOLDERS
@@ -24,7 +25,9 @@ from multiact.spec.run import Run, run_id
 log = logging.getLogger(__name__)
 MANIFEST, RUNS_TABLE, REPORT, COLLECTED = "sweep.json", "runs.csv", "report.html", "collected"
 ANSWER, OVERALL = "answer.txt", "overall.csv"
+CANDIDATES, FINALISTS = "candidates.csv", "finalists.py"
 _TABLES = (RUNS_TABLE, "summary.csv", "table.csv", "table.md", "table.tex", ANSWER, OVERALL)
+_OF_A_SEARCH = (CANDIDATES, FINALISTS)
 _FIGURE = re.compile(r"[a-z_]+-\d+-[a-z0-9_]*\.pdf")
 
 
@@ -83,14 +86,14 @@ class Manifest(Question):
 
     command: str
     listings: list[Listing]
+    found: Found | None = None  # if a search has chosen some of the rows
 
     @property
     def run_ids(self) -> list[str]:
         return list(dict.fromkeys(each for listing in self.listings for each in listing.run_ids))
 
     def write(self, folder: Path) -> None:
-        content = vars(self) | {"listings": list(map(vars, self.listings))}
-        write_whole(folder / MANIFEST, json.dumps(content).encode() + b"\n")
+        write_whole(folder / MANIFEST, json.dumps(self, default=vars).encode() + b"\n")
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -98,7 +101,9 @@ class Manifest(Question):
             return cls("", _listings_in_table(folder))
         try:
             content = json.loads((folder / MANIFEST).read_bytes())
-            return cls(**content | {"listings": [Listing(**each) for each in content["listings"]]})
+            content["listings"] = [Listing(**each) for each in content["listings"]]
+            content["found"] = content.get("found") and Found.from_stored(content["found"])
+            return cls(**content)
         except (ValueError, TypeError, KeyError):
             raise InputError(
                 f"{folder / MANIFEST} is damaged: delete it, and repeat the sweep's command"
@@ -114,7 +119,8 @@ def is_sweep(folder: Path) -> bool:
 def derived_files(folder: Path) -> list[Path]:
     """The report, its figures and the tables, which can all be written again from the runs."""
     figures = [path for path in folder.glob("figures/*.pdf") if _FIGURE.fullmatch(path.name)]
-    paths = [folder / REPORT, *figures, *(folder / name for name in _TABLES)]
+    names = _TABLES + _OF_A_SEARCH * (folder / CANDIDATES).exists()
+    paths = [folder / REPORT, *figures, *(folder / name for name in names)]
     return [path for path in paths if path.is_file()]
 
 

@@ -34,7 +34,7 @@ FUNCTIONS = {
     "clamp": Function("torch:clamp", 3),
     "where": Function("torch:where", 3),
 }
-_SYMBOLS: dict[type[ast.AST], str] = {
+SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+",
     ast.Sub: "-",
     ast.Mult: "*",
@@ -110,16 +110,16 @@ def _term(node: ast.AST) -> Term:
             term = _term(operand)
             return -term if isinstance(term, float) else Call("*", (-1.0, term))
         case ast.BinOp(left, symbol, right) | ast.Compare(left, [symbol], [right]) if (
-            type(symbol) in _SYMBOLS
+            type(symbol) in SYMBOLS
         ):
-            return Call(_SYMBOLS[type(symbol)], (_term(left), _term(right)))
+            return Call(SYMBOLS[type(symbol)], (_term(left), _term(right)))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
             return _call(name, tuple(map(_term, arguments)))
         case ast.Call(func=ast.Attribute(attr=name)) if name in FUNCTIONS:
             raise InputError(f"write {name}(...), with nothing before it")
     raise InputError(
         f"{ast.unparse(node)} is not allowed. A formula has x, numbers, names, "
-        f"{' '.join(_SYMBOLS.values())} and functions with their arguments in order"
+        f"{' '.join(SYMBOLS.values())} and functions with their arguments in order"
     )
 
 

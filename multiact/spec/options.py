@@ -8,9 +8,10 @@ from pydantic import AfterValidator, Field
 
 from multiact.errors import InputError
 from multiact.spec.base import Amount, Count, Positive, Spec, Whole
+from multiact.spec.search import Search
 
 _DEFAULT_MOST_SEEDS = 50
-STORE_FOLDERS = ("runs", "checkpoints", "reruns")
+STORE_FOLDERS = ("runs", "checkpoints", "reruns", "searches")
 
 
 def _device(name: str) -> str:
@@ -43,7 +44,16 @@ def tunable(key: str) -> str:
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 # These change what the tables say, and not only where and how the runs train.
-QUESTION_KEYS = {"baseline", "focus", "compare", "metric", "margin", "max_seeds", "first_seed"}
+QUESTION_KEYS = {
+    "baseline",
+    "focus",
+    "compare",
+    "metric",
+    "margin",
+    "max_seeds",
+    "first_seed",
+    "search",
+}
 
 
 class Sweep(Spec):
@@ -53,6 +63,7 @@ class Sweep(Spec):
     grids: list[dict[str, Any]] = Field(default_factory=list)
     exclude: list[dict[str, Any]] = Field(default_factory=list)
     tune: list[Annotated[str, AfterValidator(tunable)]] = Field(default_factory=list)
+    searches: bool = False  # whether a search adds its finalists to the rows
     order: dict[str, list[str]] = Field(default_factory=dict)  # of rows and columns, by setting
 
 
@@ -67,6 +78,7 @@ class Options(Spec):
     margin: Positive | None
     max_seeds: Annotated[Count, Field(ge=2)] | None
     first_seed: Whole | None
+    search: Search
     data_dir: Folder
     output_dir: Folder
     name: Annotated[str, AfterValidator(_folder_name)] | None

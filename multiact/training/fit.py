@@ -141,7 +141,10 @@ class Fit:
     def _judge_epoch(self) -> tuple[list[Member], list[Member]]:
         """Those that have finished, and those that go on."""
         task, validation = self.data.task, self.data.validation
-        evaluation = self.engine.evaluate(validation) if validation else None
+        # Nobody sees the learning curve of a trial.
+        is_a_ladder = any(m.run.experiment.training.protocol == "ladder" for m in self.members)
+        is_scored = bool(validation) and (is_a_ladder or not self.data.is_for_trials)
+        evaluation = self.engine.evaluate(validation) if is_scored else None
         targets = validation.targets.cpu().numpy()
         finished: list[Member] = []
         going_on: list[Member] = []
@@ -190,11 +193,13 @@ class Fit:
         evaluations = {name: self.engine.evaluate(split) for name, split in splits.items()}
         targets = {name: split.targets.cpu().numpy() for name, split in splits.items()}
         self._settle(step=0)
-        outcomes, examined = [], self._worst_of_each_experiment()
+        outcomes = []
+        examined = set() if self.data.is_for_trials else self._worst_of_each_experiment()
         for index, member in enumerate(self.members):
             answers = {name: evaluations[name].answers(index, targets[name]) for name in splits}
             is_lost = member.kept is None and not math.isfinite(member.last_loss)
-            diverged = is_lost or task.has_diverged(answers["train"].predictions)
+            telling = answers["train" if "train" in answers else "validation"]
+            diverged = is_lost or task.has_diverged(telling.predictions)
             scores: dict[str, float] = {}
             for name in (name for name in SPLITS if name in splits):
                 if diverged:

@@ -65,6 +65,7 @@ class Terms:
     options: Options
     rerun: Rerun | None = None
     files: dict[Path, str] = field(default_factory=dict)  # the hashes of the user's code
+    are_trials: bool = False  # of a search, which get a validation score and nothing else
 
     def store(self) -> Store:
         return Store(self.options.output_dir, self.options.save_weights, self.rerun)
@@ -73,6 +74,10 @@ class Terms:
 class IdentifyRequest(NamedTuple):
     experiments: Sequence[Experiment]
     data_dir: Path
+
+
+class MarksRequest(NamedTuple):
+    formulas: Sequence[str]
 
 
 class PlanRequest(NamedTuple):
@@ -92,7 +97,7 @@ class TrainRequest(NamedTuple):
     wait: bool = True  # for another sweep that is training one of its runs
 
 
-Request = IdentifyRequest | PlanRequest | TrainRequest
+Request = IdentifyRequest | MarksRequest | PlanRequest | TrainRequest
 
 
 class Answer(NamedTuple):

@@ -18,6 +18,7 @@ from multiact.worker.messages import (
     Event,
     Fault,
     IdentifyRequest,
+    MarksRequest,
     PlanRequest,
     Request,
     TrainRequest,
@@ -56,11 +57,14 @@ def answer(
     request: Request, report: Callable[[Event], None], stop: threading.Event
 ) -> Answer | InputError | StoreError:
     from multiact.identity.fingerprints import identified
+    from multiact.worker.marking import mark_of
     from multiact.worker.planning import plan
 
     try:
         if isinstance(request, IdentifyRequest):
             return Answer(identified(*request))
+        if isinstance(request, MarksRequest):
+            return Answer(list(map(mark_of, request.formulas)))
         if isinstance(request, PlanRequest):
             return Answer(plan(*request))
         return Answer(_trained(request, report, stop))

@@ -90,6 +90,7 @@ class Trainer:
         check_unchanged(experiment.dataset, self.terms.files, self.options.data_dir)
         devices.set_up(self.device)
         data = data_for(experiment, self.options.data_dir, self.device)
+        data = data.for_trials if self.terms.are_trials else data
         self.unit = data.task.metric.unit
         members = [
             Member(twins.trainee) if saved is None else saving.member_from(saved, twins.trainee)
@@ -126,14 +127,14 @@ class Trainer:
         runs = [run for twins in finished for run in twins.runs]
         models = iter(build_models(runs, data.shape, data.task.outputs))
         for twins, outcome in zip(finished, outcomes, strict=True):
-            files = saving.files_of(outcome, data)
+            files = {} if data.is_for_trials else saving.files_of(outcome, data)
             for run, model in zip(twins.runs, models, strict=False):
                 result = saving.result_of(
                     outcome, model, data, network=twins.network, **circumstances, **provenance()
                 )
                 wants_weights = self.store.wants_weights(run.id)
                 weights = saving.weights_of(outcome, model, data) if wants_weights else {}
-                portrait = saving.portrait_file(outcome, model, data)
+                portrait = {} if data.is_for_trials else saving.portrait_file(outcome, model, data)
                 self.store.put(run, result, files | portrait | weights)
         self._end(finished)
 
