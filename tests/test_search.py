@@ -97,6 +97,8 @@ def test_a_search_confirms_a_winner_and_leaves_only_the_confirmation_in_the_stor
     assert candidates.formula.nunique() == 24
     (winner,) = candidates.formula[candidates.stage == "finalist"]
     assert set(runs.scheme) == {winner, "relu", "tanh", "elu"}
+    chosen = pd.read_csv("outputs/s/summary.csv").query("selected")
+    assert set(chosen["training.lr"][chosen.at_edge]) <= {0.003, 3}
     assert set(runs.run_id) == set(written_at(folder / "outputs"))
     assert not list(folder.glob("outputs/searches/*/runs"))
 

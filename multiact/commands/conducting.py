@@ -1,6 +1,5 @@
 """A sweep from beginning to end: read the command, run the runs, and always write the tables."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -18,15 +17,14 @@ from multiact.errors import InputError, RunFailed, StoreError, unknown
 from multiact.results.cells import cells_of
 from multiact.results.layout import Layout
 from multiact.runner.pool import Pool
-from multiact.runner.progress import counted
 from multiact.runner.runner import Runner
 from multiact.runs.record import RESULT, Record
-from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs, runs_by_listing
+from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs
+from multiact.search.rates import Rates
 from multiact.search.searching import searched
 from multiact.spec.run import Run
 from multiact.worker.messages import Plan, last_line
 
-log = logging.getLogger(__name__)
 Show = Callable[[str], None]
 
 
@@ -62,6 +60,7 @@ class _Sweep:
         self.jobs = dict(zip((run.id for run in identified), request.expansion.jobs, strict=True))
         self.runs = _distinct(identified)
         self.manifest = _checked_question(_manifest(command, self.runs, request), request)
+        self.rates: Rates | None = None  # of a search's confirmation
         self.folder: Path | None = None
         self.importing = Thread(target=_import_results)
 
@@ -73,7 +72,7 @@ class _Sweep:
             self._search()
         try:
             records = self.runner.run(self.runs, on_start=self._start)
-            while self.manifest.is_sequential and (added := self._next_round(records)):
+            while added := self._next_round(records):
                 records += self.runner.run(added, on_start=self._start)
         except (KeyboardInterrupt, StoreError):
             self.runner.close()
@@ -95,7 +94,7 @@ class _Sweep:
             raise InputError(
                 "a search compares schemes with the best named one: give no focus or compare"
             )
-        runs, best_named, found = searched(self.runs, self.options.search, self.runner)
+        runs, self.rates, best_named, found = searched(self.runs, self.options.search, self.runner)
         self.runs = _distinct(self.runner.identify(runs))
         self.manifest = replace(
             question,
@@ -120,19 +119,16 @@ class _Sweep:
 
     def _next_round(self, records: Sequence[Record]) -> list[Run]:
         """Its runs, which become part of the sweep."""
+        if not (self.rates or self.manifest.is_sequential):
+            return []
         if self.importing.is_alive():
             self.importing.join()
-        from multiact.results.seeding import next_round
+        from multiact.commands import rounds
 
-        cells, first = cells_of(self.manifest.listings, records), self.options.first_seed or 0
-        still_open, counts = next_round(cells, self.manifest, self.options.most_seeds)
-        added = [
-            Run(so_far[0].experiment, first + number)
-            for so_far, count in zip(runs_by_listing(self.runs), counts, strict=True)
-            for number in range(len(so_far), count)
-        ]
-        if added:
-            log.info("%s still open", counted(still_open, "comparison"))
+        so_far = self.manifest, self.runs, records
+        added = rounds.further_rates(*so_far, self.rates) if self.rates else []
+        if not added and self.manifest.is_sequential:
+            added = rounds.more_seeds(*so_far, self.options)
         self.runs += added
         self.manifest = replace(self.manifest, listings=listings_of_runs(self.runs))
         return added

@@ -153,6 +153,8 @@ def _goes_on(folder: Path, manifest: Manifest) -> bool:
         earlier = Manifest.read(folder)
     except InputError:
         return False
+    if earlier.found and earlier.found == manifest.found:  # whose further rates are yet to come
+        return True
     if earlier.is_sequential and manifest.is_sequential:  # which starts again from its first round
         return {each.id for each in earlier.listings} <= {each.id for each in manifest.listings}
     return bool(earlier.run_ids) and set(earlier.run_ids) <= set(manifest.run_ids)

@@ -14,6 +14,7 @@ from multiact.search.arrangements import Mixtures, Sites
 from multiact.search.candidates import Candidate, Space
 from multiact.search.evolution import Evolution
 from multiact.search.formulas import Formulas
+from multiact.search.rates import Rates, at_rate
 from multiact.search.trials import Trial, Trials, with_candidate
 from multiact.spec.base import digest
 from multiact.spec.run import Experiment, Run
@@ -21,12 +22,12 @@ from multiact.spec.search import Search
 from multiact.worker.messages import MarksRequest
 
 log = logging.getLogger(__name__)
-_RATE_FACTORS = (0.3, 1, 3)
 _LEADERS_SHOWN = 3
 
 
 class Confirmation(NamedTuple):
     runs: list[Run]
+    rates: Rates
     best_named: str | None
     found: Found
 
@@ -38,14 +39,14 @@ def searched(rivals: Sequence[Run], search: Search, runner: Runner) -> Confirmat
     # Without the budget, so that a larger one can make use of the rounds of a smaller.
     settings = search.model_dump(exclude={"candidates", "minutes"})
     search_id = digest(
-        [base.digest_without("scheme"), base.scheme.gated, rates, settings, options.metric]
+        [base.digest_without("scheme"), base.scheme.gated, rates.first, settings, options.metric]
     )
     ledger = Ledger(options.output_dir, search_id)
     with locked(ledger.folder.parent, [search_id]):
         if options.rerun:
             ledger.delete()
         trials = Trials(base, runner.for_trials(ledger.folder), ledger, search.seed)
-        evolution, space = Evolution(search, trials, rates), _space(search, trials)
+        evolution, space = Evolution(search, trials, rates.first), _space(search, trials)
         best_named = evolution.best_of_the_catalogue()
         if best_named:
             log.info("The best of the catalogue is %s", best_named.name)
@@ -61,12 +62,15 @@ def searched(rivals: Sequence[Run], search: Search, runner: Runner) -> Confirmat
     log.info("Testing the finalists against their rivals, on fresh seeds")
     added = [*filter(None, [best_named]), *finalists]
     return Confirmation(
-        _with_rows(rivals, added, rates), best_named.name if best_named else None, found
+        _with_rows(rivals, added, rates.first),
+        rates,
+        best_named.name if best_named else None,
+        found,
     )
 
 
-def _base_and_rates(rivals: Sequence[Run]) -> tuple[Experiment, list[float]]:
-    """The experiment that candidates are put into. Rates that the user has not listed are ours."""
+def _base_and_rates(rivals: Sequence[Run]) -> tuple[Experiment, Rates]:
+    """The experiment that candidates are put into."""
     experiments = list({id(run.experiment): run.experiment for run in rivals}.values())
     first = experiments[0]
     recipes = {each.training.model_copy(update={"lr": 1.0}) for each in experiments}
@@ -79,10 +83,8 @@ def _base_and_rates(rivals: Sequence[Run]) -> tuple[Experiment, list[float]]:
         )
     if not first.training.validation:
         raise InputError("a search needs a validation split, but training.validation is 0")
-    rates = sorted({each.training.lr for each in experiments})
-    if len(rates) == 1:
-        rates = [float(f"{rates[0] * factor:.6g}") for factor in _RATE_FACTORS]
-    return _at_rate(first, rates[len(rates) // 2]), rates
+    rates = Rates.around(list({each.training.lr for each in experiments}))
+    return at_rate(first, rates.middle), rates
 
 
 def _space(search: Search, trials: Trials) -> Space:
@@ -110,10 +112,5 @@ def _with_rows(rivals: Sequence[Run], added: Sequence[Candidate], rates: list[fl
     names = {scheme.name for scheme in own}
     experiments = [*own.values(), *(row for name, row in rows.items() if name not in names)]
     seeds = list(dict.fromkeys(run.seed for run in rivals))
-    tuned = [_at_rate(experiment, rate) for experiment in experiments for rate in rates]
+    tuned = [at_rate(experiment, rate) for experiment in experiments for rate in rates]
     return [Run(experiment, seed) for experiment in tuned for seed in seeds]
-
-
-def _at_rate(experiment: Experiment, rate: float) -> Experiment:
-    training = experiment.training.model_copy(update={"lr": rate})
-    return experiment.model_copy(update={"training": training})
