@@ -125,6 +125,26 @@ def test_features_worked_by_hand_come_from_the_training_rows_alone(folder):
     assert "constant, and left out: 'site'" in data.note
 
 
+def test_codes_stay_themselves_where_a_file_holds_only_digits(folder):
+    (folder / "a.csv").write_text("code,y\n007,NA\nA1,01\n007,1\nA1,?\n")
+    (folder / "b.csv").write_text("code,y\n007,01\n")
+    both = table("a.csv", "dataset.label=y", "dataset.test_path=b.csv")
+    data = data_of(*both, "training.validation=0")
+    assert (data.classes, data.test.inputs.tolist()) == (["01", "1", "NA"], [[1, 0]])
+
+
+def test_amounts_are_the_same_from_any_two_files(folder):
+    CLEAN[:45].to_parquet("a.parquet")
+    CLEAN[:45].to_csv("a.csv", index=False)
+    CLEAN[45:].to_csv("b.csv", index=False, sep=";", decimal=",")
+    with_weights_as("${:,.2f}".format)[45:].to_csv("money.csv", index=False)
+    for training, test in ("a.parquet", "b.csv"), ("a.csv", "money.csv"):
+        data = data_of(*table(training, "dataset.label=weight", f"dataset.test_path={test}"))
+        amounts = data.task.for_storing(data.test.targets.numpy())
+        np.testing.assert_allclose(amounts[:, 0], CLEAN.weight[45:], atol=0.01)
+        assert "and skipped 3 rows that have no label" in data.note
+
+
 def test_ids_and_copies_of_the_label_are_named_and_left_out(folder):
     y = RANDOM.normal(size=ROWS)
     suspects = {

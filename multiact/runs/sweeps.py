@@ -119,7 +119,8 @@ def is_sweep(folder: Path) -> bool:
 def derived_files(folder: Path) -> list[Path]:
     """The report, its figures and the tables, which can all be written again from the runs."""
     figures = [path for path in folder.glob("figures/*.pdf") if _FIGURE.fullmatch(path.name)]
-    names = _TABLES + _OF_A_SEARCH * (folder / CANDIDATES).exists()
+    has_searched = all((folder / name).exists() for name in _OF_A_SEARCH)
+    names = [*_TABLES, *(_OF_A_SEARCH if has_searched else ())]
     paths = [folder / REPORT, *figures, *(folder / name for name in names)]
     return [path for path in paths if path.is_file()]
 

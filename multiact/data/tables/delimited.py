@@ -3,6 +3,7 @@
 import copy
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -50,6 +51,8 @@ def read_delimited(
     check_cells(start.count(b"\n") * len(content) // len(start), len(names), slack=1.5)
 
     decimal = dataset.decimal or decimal_mark_of(body, delimiter)
+    # A class such as 007 or NA must stay as it is written.
+    as_text = [name for name in labels if not _are_amounts(body, names.index(name), dataset)]
     reading = arrow_csv.ReadOptions(
         column_names=names,
         skip_rows=lines_so_far[at],
@@ -58,7 +61,7 @@ def read_delimited(
     )
     converting = arrow_csv.ConvertOptions(
         column_types=dict.fromkeys(
-            labels if decimal else names, pa.dictionary(pa.int32(), pa.string())
+            as_text if decimal else names, pa.dictionary(pa.int32(), pa.string())
         ),
         null_values=sorted(MISSING),
         decimal_point=decimal or ".",
@@ -149,6 +152,14 @@ def _place_of_header(rows: Rows, dataset: Dataset) -> int:
         return place
     widths = [_filled(row) for row in rows]
     return next((place for place, width in enumerate(widths) if 2 * width > max(widths)), 0)
+
+
+def _are_amounts(body: Rows, place: int, dataset: Dataset) -> bool:
+    if dataset.task:
+        return dataset.task == "regression"
+    return any(
+        re.fullmatch(r"-?\d+[.,]\d*[1-9]", cell) for row in body for cell in row[place : place + 1]
+    )
 
 
 def _names_for(header: list[str], body: Rows) -> list[str]:

@@ -39,7 +39,9 @@ class Column:
         """The values, or for categories the feature that each row sets. NaN or −1 sets none."""
         if self.categories is None:
             return values.to_numpy(np.float64)
-        places = pd.Index(self.categories, dtype="str").get_indexer(values.cat.categories)
+        known = {_as_retyped(name): place for place, name in enumerate(self.categories)}
+        known |= {name: place for place, name in enumerate(self.categories)}
+        places = [known.get(name, -1) for name in values.cat.categories]
         if_missing = len(self.categories) if self.has_gaps else -1
         return np.asarray(np.append(places, if_missing).astype(np.int16)[values.cat.codes])
 
@@ -139,6 +141,13 @@ class Encoding:
             else:
                 values[column.name] = as_text(cells, [*MISSING, *self.missing])
         return self.features_of(pd.DataFrame(values), np.arange(len(frame)))
+
+
+def _as_retyped(category: str) -> str:
+    """As it comes from a file whose reader could take the whole column for numbers or flags."""
+    if category.lower() in ("true", "false"):
+        return category.capitalize()
+    return (category.lstrip("0") or "0") if category.isdigit() else category
 
 
 def _column(values: pd.Series, rows: Array) -> Column:
