@@ -7,6 +7,9 @@ template: |
     multiact -m sweep=demo
     multiact dataset=mnist scheme=once_triple
     multiact -m dataset=mnist,cifar10 scheme=relu,abs seed='range(5)' training.lr=1e-3,3e-3
+    multiact -m scheme=relu,gelu,abs seed=auto margin=0.5
+    multiact -m dataset=table dataset.path=houses.csv dataset.label=price scheme=relu,snake seed=auto
+    multiact -m sweep=search dataset=mnist1d
     multiact -m sweep=paper dry_run=true
 
   == Groups (group=option) ==
