@@ -58,3 +58,16 @@ def test_a_job_that_slurm_refuses_is_a_clear_error(folder):
     _, err = process.communicate(timeout=60)
     assert process.returncode == 2
     assert "invalid partition" in err.lower()
+
+
+def test_a_search_comes_to_the_same_result_as_on_this_machine(folder):
+    search = ("sweep=search", "dataset=cross", "training.lr=0.01,0.1", "search.candidates=10")
+    search += ("scheme=relu", "seed=auto", "max_seeds=7", "name=t")
+    process = start(*search, *SLURM)
+    _, err = process.communicate(timeout=600)
+    assert process.returncode == 0, err
+    assert start(*search, "output_dir=local").wait() == 0
+    assert (folder / "outputs/t/candidates.csv").read_text() == (
+        folder / "local/t/candidates.csv"
+    ).read_text()
+    assert timeless("outputs/t/runs.csv").equals(timeless("local/t/runs.csv"))

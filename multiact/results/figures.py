@@ -28,7 +28,10 @@ def differences(column: Column) -> Figure | None:
     if not rows:
         return None
     baseline = next(label for label, row in column.rows.items() if row.verdict == BASELINE)
-    labels = [f"{label} {MARKS.get(row.verdict, '')}".strip() for label, row in rows.items()]
+    labels = [
+        f"{label}\N{NO-BREAK SPACE}{MARKS.get(row.verdict, '')}".strip()
+        for label, row in rows.items()
+    ]
     x_label = f"{column.metric.axis_label('test')}: difference from {baseline}"
     figure, axes = canvas.row_chart(column.name, labels, x_label)
     means, lows, highs = np.array([row.delta for row in rows.values()]).T

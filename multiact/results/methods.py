@@ -1,6 +1,7 @@
 """What a report says of how its runs were made and tested."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from multiact.results.rows import Row
 from multiact.results.table import Table
@@ -50,7 +51,9 @@ def _by(rows: Sequence[Row], key: str) -> list[list[Row]]:
 
 
 def _values(rows: Iterable[Row], key: str) -> str:
-    values = dict.fromkeys(row.cell.settings.get(key) for row in rows)
+    values: list[Any] = list(dict.fromkeys(row.cell.settings.get(key) for row in rows))
+    if all(isinstance(each, int | float) for each in values):
+        values.sort()
     return " / ".join(f"{each:g}" if isinstance(each, float) else str(each) for each in values)
 
 
