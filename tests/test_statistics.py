@@ -51,6 +51,14 @@ def test_the_anytime_valid_ratios_have_mean_1_where_there_is_no_difference(count
     assert ANYTIME.two_sided(ANYTIME.critical_t(count), count) == pytest.approx(0.05, rel=0.01)
 
 
+def test_the_bet_on_signs_is_fair_and_one_failed_run_does_not_blunt_it(monkeypatch):
+    assert ANYTIME.sign_flips(np.array([50.0, *[1, 2, -0.5, 1.5] * 15])) < 0.01
+    monkeypatch.setattr(AnytimeValid, "_p", lambda _, log_wealth: math.exp(log_wealth))
+    sizes = np.array([5.0, 1, 0, 2, 40, 3])
+    wealths = [ANYTIME.sign_flips(sizes * signs) for signs in itertools.product((-1, 1), repeat=6)]
+    assert np.mean(wealths) == pytest.approx(1)
+
+
 def test_the_luck_of_a_small_test_split_is_not_taken_for_a_win():
     random, wins = np.random.default_rng(0), {"seeds": 0, "both": 0}
     for _ in range(400):  # each scheme has its own hard samples, and equally many of them

@@ -127,7 +127,7 @@ def _tally(tested: dict[str, Row], table: Table) -> str:
     else:
         parts = joined([f"{counts[verdict]:,} {verdict}" for verdict in found])
         text = f"The {len(findings):,} single comparisons with {baseline} give {parts}"
-    if not is_focused and 0 < counts[BETTER] <= _MOST_NAMED:
+    if not is_focused and 0 < counts[BETTER] <= min(_MOST_NAMED, len(findings) - 1):
         winners = [name for name, finding in findings.items() if finding.verdict == BETTER]
         text += f"; the better {'is' if len(winners) == 1 else 'are'} {joined(winners)}"
     return f"{text}."

@@ -159,7 +159,7 @@ def _sections(
         images = []
         for place, (title, _) in enumerate(own[:_MOST_PANELS], 1):
             if files := next(drawn):
-                slug = re.sub(r"[^a-z0-9]+", "_", title.lower())[:60]
+                slug = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:60]
                 write_whole(folder / f"{kind.draw.__name__}-{place}-{slug}.pdf", files["pdf"])
                 images.append((title, base64.b64encode(files["svg"]).decode()))
         sections.append(_Section(kind, images, len(own) > _MOST_PANELS))

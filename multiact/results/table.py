@@ -45,7 +45,8 @@ class Column:
             paths = [each for each in settings if each.startswith("dataset.path=")]
             dataset = paths[0].partition("=")[2] if paths else cell.data_name
             settings = [each for each in settings if each not in paths]
-        return " ".join([dataset, *(each.removeprefix("dataset.") for each in settings)])
+        others = ", ".join(each.removeprefix("dataset.") for each in settings)
+        return f"{dataset} ({others})" if others else dataset
 
     @property
     def metric(self) -> Metric:

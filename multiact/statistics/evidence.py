@@ -93,6 +93,12 @@ class Evidence:
         by_luck = np.where(count < FEWEST_ORDINARY_SEEDS, 2 * 0.25**count, 0)
         return np.maximum(p, by_luck)
 
+    def p_of_signs_with(self, count: Any, test: Test) -> Any:
+        """Roughly what the sign-flip test would give, if further differences were like these."""
+        assert self.irregular is not None
+        z = _ratio(float(self.irregular.sum()), np.sqrt(np.square(self.irregular).sum()))
+        return np.maximum(test.two_sided(z * np.sqrt(count / self.count), count), 2 * 0.5**count)
+
     def p_equivalent_with(self, count: Any, margin: float, test: Test) -> Any:
         """Against a true difference of at least `margin`, either way."""
         return test.one_sided(_ratio(margin - abs(self.mean), self._error_with(count)), count)

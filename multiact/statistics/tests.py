@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, stdtr, stdtrit
+from scipy.special import log_expit, logsumexp, stdtr, stdtrit
 
 LEVEL = 0.05
 Numbers = NDArray[np.float64]
@@ -68,7 +68,7 @@ class AnytimeValid:
     # Precisions of that distribution, with their weights: one for effects that are plain from a
     # few seeds, and one for those about as large as the noise.
     _PRIORS = ((0.05, 0.25), (2.0, 0.75))
-    _STAKES = (0.2, 0.4, 0.6, 0.8, 0.95)
+    _STAKES = (0.15, 0.4, 1.0, 2.5)
 
     def two_sided(self, t: Any, count: Any) -> Any:
         return self._p(
@@ -82,11 +82,12 @@ class AnytimeValid:
         return _critical_t(count)
 
     def sign_flips(self, values: Numbers) -> float:
-        # A fair bet on each sign in turn, with a stake that grows with the value's size.
-        largest_so_far = np.maximum.accumulate(np.abs(values))
-        shares = values / np.where(largest_so_far > 0, largest_so_far, 1)
+        # A fair bet on each sign in turn, which multiplies the wealth by 1 + tanh(stake × value).
+        # The stake levels off, so that one failed run does not make all other bets negligible.
+        typical_so_far = np.abs(values).cumsum() / np.arange(1, len(values) + 1)
+        scaled = values / np.where(typical_so_far > 0, typical_so_far, 1)
         stakes = np.array([*self._STAKES, *(-stake for stake in self._STAKES)])
-        log_wealths = np.log1p(np.outer(stakes, shares)).sum(axis=1)
+        log_wealths = (math.log(2) + log_expit(2 * np.outer(stakes, scaled))).sum(axis=1)
         return float(self._p(logsumexp(log_wealths) - math.log(len(stakes))))
 
     def _log_ratio(self, t: Any, count: Any) -> Any:

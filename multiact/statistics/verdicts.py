@@ -64,8 +64,8 @@ class Finding:
         evidence, margin = self.comparison.evidence, self.comparison.margin
         counts = _FORESEEN[evidence.count < _FORESEEN]
         p = evidence.p_different_with(counts, self.test)
-        if evidence.irregular is not None:  # the least that a test of signs can give
-            p = np.maximum(p, 2 * 0.5**counts)
+        if evidence.irregular is not None:
+            p = np.maximum(p, evidence.p_of_signs_with(counts, self.test))
         if evidence.luck:
             p = np.maximum(p, evidence.p_on_any_split_with(counts))
         if margin:
