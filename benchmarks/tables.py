@@ -20,17 +20,18 @@ from multiact.config.reading import read_request
 from multiact.data.resident import data_for
 
 SEEDS = 10
-# Each is timed in a new process, after its imports.
-PANDAS = "import pandas", "pandas.read_csv(path)"
-OURS = (
-    "import multiact.data.tables.reading, multiact.data.tables.encoding\n"
-    "from multiact.config.reading import read_request\n"
-    "from multiact.data.resident import data_for\n"
-    "from multiact.identity.fingerprints import identified\n"
-    "arguments = ['dataset=table', f'dataset.path={path}', 'dataset.label=y']\n"
-    "experiment = read_request(arguments).expansion.runs[0].experiment",
-    "data_for(identified([experiment], None).experiments[0], None, 'cpu')",
-)
+# Each is timed in a new process, after the same imports. A virtual machine takes freed memory
+# back within seconds, so the one that started sooner would get its pages more cheaply.
+SETUP = """
+import time, pandas, multiact.data.tables.reading, multiact.data.tables.encoding
+from multiact.config.reading import read_request
+from multiact.data.resident import data_for
+from multiact.identity.fingerprints import identified
+arguments = ['dataset=table', f'dataset.path={path}', 'dataset.label=y']
+experiment = read_request(arguments).expansion.runs[0].experiment
+"""
+PANDAS = "pandas.read_csv(path)"
+OURS = "data_for(identified([experiment], None).experiments[0], None, 'cpu')"
 
 
 def table(path: Path, *others: str) -> list[str]:
@@ -77,11 +78,11 @@ def made_up(rows: int) -> pd.DataFrame:
     return frame.assign(y=np.where(frame.x1 * frame.x2 > 0, "yes", "no"))
 
 
-def seconds_of(code: tuple[str, str], path: Path) -> float:
-    setup, timed = code
-    program = f"import time; path = {str(path)!r}\n{setup}\nstart = time.perf_counter()\n{timed}"
-    command = [sys.executable, "-c", f"{program}\nprint(time.perf_counter() - start)"]
-    return min(float(subprocess.check_output(command)) for _ in range(3))
+def seconds_of(code: str, path: Path) -> float:
+    timed = f"start = time.perf_counter(); kept = {code}; print(time.perf_counter() - start)"
+    return float(
+        subprocess.check_output([sys.executable, "-c", f"path = {str(path)!r}{SETUP}{timed}"])
+    )
 
 
 def loading(folder: Path) -> None:
@@ -89,7 +90,8 @@ def loading(folder: Path) -> None:
 
     for rows in (100_000, 1_000_000):
         csv.write_csv(Table.from_pandas(made_up(rows)), path := folder / "large.csv")
-        ours, theirs = seconds_of(OURS, path), seconds_of(PANDAS, path)
+        pairs = [[seconds_of(code, path) for code in (OURS, PANDAS)] for _ in range(5)]
+        ours, theirs = np.median(pairs, axis=0)
         print(f"{rows:9,} rows: {ours:.2f} s, pandas {theirs:.2f} s, ratio {ours / theirs:.2f}")
 
 
