@@ -101,10 +101,8 @@ def _collect_table(arguments: argparse.Namespace, command: str) -> None:
     path, *others = arguments.folders
     if others or arguments.where:
         raise InputError("a table of runs is collected whole and alone: join or filter it first")
-    out, question = (
-        arguments.out or path.with_name(f"{path.stem}-tables"),
-        Question(**_asked(arguments)),
-    )
+    out = arguments.out or path.with_name(f"{path.stem}-tables")
+    question = Question(**_asked(arguments))
     if any(path.samefile(each) for each in derived_files(out)):
         raise InputError(f"the tables would replace {path}: choose another --out")
     publication = publication_of(read_frame(path, question), question, arguments.lower_is_better)
@@ -121,7 +119,8 @@ def _collect(arguments: argparse.Namespace, command: str) -> None:
         is_sequential = any(each.is_sequential for each in manifests)
         manifest = Manifest("", _merged(manifests), is_sequential=is_sequential)
     is_the_same_sweep = len(manifests) == 1 and is_sweep(first) and not (asked or arguments.where)
-    if asked.keys() & {"baseline", "focus", "compare"}:
+    has_another_baseline = bool(asked.keys() & {"baseline", "focus", "compare"})
+    if has_another_baseline:
         manifest = replace(manifest, baseline=None, focus=None)
     manifest = replace(
         manifest,
@@ -132,7 +131,7 @@ def _collect(arguments: argparse.Namespace, command: str) -> None:
     )
     if manifest.baseline or manifest.focus or manifest.compare:
         cells = cells_of(manifest.listings, [])
-        if asked.keys() & {"baseline", "focus", "compare"}:
+        if has_another_baseline:
             Layout(cells, manifest).check(cells)
         elif not Layout(cells, manifest).baselines(cells):  # --where has left it out
             manifest = replace(manifest, baseline=None, focus=None)

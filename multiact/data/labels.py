@@ -1,15 +1,14 @@
 """Whether labels are classes or amounts, and the targets that they become."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from multiact.errors import InputError
 from multiact.spec.run import Dataset
+from multiact.tasks.task import Array
 
-Array = NDArray[Any]
 MOST_CLASSES = 100_000
 _MOST_PLAIN_CLASSES = 20  # beyond which whole numbers may as well be amounts
 _FEWEST_DOUBTFUL = 6

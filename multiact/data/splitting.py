@@ -1,14 +1,10 @@
 """Which samples are held out, and which train."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from multiact.errors import InputError
 from multiact.spec.streams import generator
-
-Array = NDArray[Any]
+from multiact.tasks.task import Array
 
 
 def random_split(targets: Array, share: float, seed: int, purpose: str) -> tuple[Array, Array]:

@@ -55,7 +55,7 @@ def _value(term: Term, values: dict[str, Tensor | float], x: Tensor) -> Tensor |
     if isinstance(term, str):
         return values[term]
     arguments = [_value(argument, values, x) for argument in term.arguments]
-    count = FUNCTIONS[term.function].operands if term.function in FUNCTIONS else 2
+    count = formula.operands_of(term.function)
     operands = [_as_tensor(argument, x) for argument in arguments[:count]]
     options = [float(argument) for argument in arguments[count:]]
     if term.function == "where":

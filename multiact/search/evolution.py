@@ -79,7 +79,8 @@ class Evolution:
         new: list[Candidate] = []
         fruitless = 0
         while len(new) < count and fruitless < _FRUITLESS_DRAWS_UNTIL_EXHAUSTED:
-            # With no more draws than there is room for, none is passed over and lost.
+            # The space never offers a candidate twice, so draw only as many as there is room
+            # for, unless the last draws were all in vain.
             draws = 50 if fruitless else count - len(new)
             proposals = [
                 self._proposal(space, [] if fruitless > 3 else parents) for _ in range(draws)

@@ -9,7 +9,7 @@ from multiact.errors import InputError, naming, unknown
 from multiact.search import terms
 from multiact.search.candidates import Candidate, picked
 from multiact.spec.activation import CATALOGUE
-from multiact.spec.formula import FUNCTIONS, Call, Term, names_in
+from multiact.spec.formula import FUNCTIONS, Call, Term, names_in, operands_of
 from multiact.spec.search import Search
 
 # Plain mathematics. Division is left out, since published searches found that it mostly fails.
@@ -32,13 +32,13 @@ class Formulas:
         allowed = {
             *_SYMBOLS,
             *_SYMBOLS.values(),
-            *(n for n in FUNCTIONS if terms.operands_of(n) < 3),
+            *(n for n in FUNCTIONS if operands_of(n) < 3),
         }
         for name in named:
             if name not in allowed:
                 raise unknown("operation in search.operations", name, allowed)
         operations = list(dict.fromkeys(_SYMBOLS.get(name, name) for name in named))
-        self.by_operands = {n: [o for o in operations if terms.operands_of(o) == n] for n in (1, 2)}
+        self.by_operands = {n: [o for o in operations if operands_of(o) == n] for n in (1, 2)}
         given: list[Term] = []
         with naming("search.start"):
             for entry in search.start:
@@ -60,7 +60,7 @@ class Formulas:
         place, part = picked(random, list(terms.parts_of(parent.genes)))
         changes: list[Callable[[], Term]] = [
             lambda: self._altered(random, part),
-            lambda: self._altered(random, part),
+            lambda: self._altered(random, part),  # listed twice, to be twice as likely
             lambda: self._wrapped(random, part),
             lambda: self._joined(random, part),
             lambda: self._chain(random),
@@ -111,7 +111,7 @@ class Formulas:
     def _altered(self, random: np.random.Generator, term: Term) -> Term:
         """Another operation on the same operands, another number, or x at another scale."""
         if isinstance(term, Call):
-            count = terms.operands_of(term.function)
+            count = operands_of(term.function)
             others = self.by_operands.get(count)
             return Call(picked(random, others), term.arguments[:count]) if others else term
         if isinstance(term, float):

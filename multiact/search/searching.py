@@ -33,7 +33,7 @@ class Confirmation(NamedTuple):
 
 
 def searched(rivals: Sequence[Run], search: Search, runner: Runner) -> Confirmation:
-    """`rivals` are identified. Each row of the confirmation is trained at every rate."""
+    """`rivals` are identified. Each row of the confirmation starts with the first rates."""
     base, rates = _base_and_rates(rivals)
     options = runner.terms.options
     # Without the budget, so that a larger one can make use of the rounds of a smaller.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from multiact.errors import InputError
 from multiact.spec import formula
 from multiact.spec.activation import CATALOGUE
-from multiact.spec.formula import FUNCTIONS, SYMBOLS, Call, Term
+from multiact.spec.formula import FUNCTIONS, SYMBOLS, Call, Term, operands_of
 
 Place = tuple[int, ...]  # the way from a term's root to one of its parts
 _NODES = {symbol: node for node, symbol in SYMBOLS.items()}
@@ -23,10 +23,6 @@ def parts_of(term: Term, place: Place = ()) -> Iterator[tuple[Place, Term]]:
     if isinstance(term, Call):
         for index, argument in enumerate(term.arguments[: operands_of(term.function)]):
             yield from parts_of(argument, (*place, index))
-
-
-def operands_of(function: str) -> int:
-    return FUNCTIONS[function].operands if function in FUNCTIONS else 2
 
 
 def with_part(term: Term, place: Place, part: Term) -> Term:

@@ -88,6 +88,11 @@ def parsed(text: str) -> Term:
     return term
 
 
+def operands_of(function: str) -> int:
+    """How many a function or a symbol takes, not counting its options."""
+    return FUNCTIONS[function].operands if function in FUNCTIONS else 2
+
+
 def names_in(term: Term) -> set[str]:
     if isinstance(term, Call):
         return set().union(*map(names_in, term.arguments))
@@ -139,6 +144,6 @@ def names_in_options(term: Term) -> set[str]:
     """Free names where PyTorch wants a plain number, so that they cannot be learnt."""
     if not isinstance(term, Call):
         return set()
-    operands = FUNCTIONS[term.function].operands if term.function in FUNCTIONS else 2
+    operands = operands_of(term.function)
     inner = map(names_in_options, term.arguments[:operands])
     return set().union(*inner, *map(names_in, term.arguments[operands:]))

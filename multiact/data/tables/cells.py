@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from multiact.data.labels import Array
 from multiact.errors import InputError
+from multiact.tasks.task import Array
 
 MISSING = frozenset(
     [
