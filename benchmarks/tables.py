@@ -23,12 +23,13 @@ SEEDS = 10
 # Each is timed in a new process, after the same imports. A virtual machine takes freed memory
 # back within seconds, so the one that started sooner would get its pages more cheaply.
 SETUP = """
-import time, pandas, multiact.data.tables.reading, multiact.data.tables.encoding
+import gc, time, pandas, multiact.data.tables.reading, multiact.data.tables.encoding
 from multiact.config.reading import read_request
 from multiact.data.resident import data_for
 from multiact.identity.fingerprints import identified
 arguments = ['dataset=table', f'dataset.path={path}', 'dataset.label=y']
 experiment = read_request(arguments).expansion.runs[0].experiment
+gc.freeze()  # as a worker does after its imports
 """
 PANDAS = "pandas.read_csv(path)"
 OURS = "data_for(identified([experiment], None).experiments[0], None, 'cpu')"

@@ -9,7 +9,8 @@ from test_data import data_of, refusal
 
 from multiact import load
 from multiact.data.sources import load_samples
-from multiact.data.tables import columns, delimited
+from multiact.data.tables import columns, delimited, parts
+from multiact.data.tables.files import read_sheet
 
 RANDOM = np.random.default_rng(0)
 ROWS = 60
@@ -213,11 +214,44 @@ def test_what_is_ambiguous_or_wrong_is_named(folder, content, overrides, said):
 
 
 def test_a_column_may_change_its_type_far_down_a_file(folder, monkeypatch):
-    monkeypatch.setattr(delimited, "_BYTES_FOR_THE_LAYOUT", 500)
+    monkeypatch.setattr(parts, "BYTES_IN_A_PART", 500)
     for name, last in ("same.csv", "7"), ("fraction.csv", "7.5"), ("typed.csv", "$7.5"):
         (folder / name).write_text("a,y\n" + "1,x\n2,z\n" * 200 + f"{last},x\n")
         dataset = runs_of(*table(name, "dataset.label=y"))[0].experiment.dataset
         assert load_samples(dataset, folder).table.a.sum() == 600 + float(last.lstrip("$"))
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (csv_of(), "utf-8"),
+        (
+            "Cars\n\n" + csv_of(sep=";", decimal=",", lineterminator="\r\n") + "\n" * 900,
+            "utf-8-sig",
+        ),
+        (csv_of(lineterminator="\r"), "utf-8"),
+        (csv_of(), "utf-16"),
+        (csv_of(CLEAN.replace("red", "red\n1,2,3,4,5,6\n")), "utf-8"),
+        (csv_of().replace("red", 'red 5"'), "utf-8"),
+    ],
+    ids=["plain", "from Excel", "old Mac", "UTF-16", "line ends in cells", "stray quotes"],
+)
+def test_a_file_read_in_parts_is_the_file_read_whole(folder, monkeypatch, content, encoding):
+    (folder / "t.csv").write_bytes(content.encode(encoding))
+    dataset = runs_of(*table("t.csv", LABEL))[0].experiment.dataset
+    whole = read_sheet(folder / "t.csv", dataset).frame
+    assert len(whole) == ROWS
+    for size in range(200, 800, 67):
+        monkeypatch.setattr(parts, "BYTES_IN_A_PART", size)
+        in_parts = read_sheet(folder / "t.csv", dataset).frame
+        pd.testing.assert_frame_equal(in_parts, whole, check_categorical=False)
+
+
+def test_a_row_that_has_lost_a_cell_is_named_in_any_part(folder, monkeypatch):
+    monkeypatch.setattr(parts, "BYTES_IN_A_PART", 500)
+    rows = "1.5,3,x\n2.5,4,z\n" * 200
+    (folder / "t.csv").write_text(f"a,b,y\n{rows}7.5,x\n{rows}")
+    assert "2 cells, but the header has 3: '7.5,x'" in refusal(*table("t.csv", "dataset.label=y"))
 
 
 def test_too_many_cells_are_refused_before_they_are_parsed(folder, monkeypatch):

@@ -1,12 +1,10 @@
 """CSV and its kin: how the cells are separated, where the header is, and then the cells."""
 
-import copy
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -16,6 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from multiact.data.tables.cells import MISSING, decimal_mark_of
 from multiact.data.tables.columns import check_cells, column_named, column_names, plain_name
+from multiact.data.tables.parts import parsed_in_parts
 from multiact.data.texts import UNDECODABLE, decoded
 from multiact.errors import InputError
 from multiact.spec.run import Dataset
@@ -111,9 +110,9 @@ def _parsed(content: Any, delimiter: str, reading: Any, converting: Any) -> Any:
         delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge
     )
     try:
-        table = _typed_as_at_first(content, reading, parsing, converting)
+        table = parsed_in_parts(content, reading, parsing, converting)
         if table is None:
-            misfits.clear()  # the first rows may have ended within a cell
+            misfits.clear()  # a part may have begun within a cell
             table = arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, converting)
     except (pa.ArrowInvalid, UnicodeDecodeError) as error:
         if not misfits:
@@ -127,23 +126,6 @@ def _parsed(content: Any, delimiter: str, reading: Any, converting: Any) -> Any:
         if "binary" in str(column.type):
             raise InputError(f"column {column.name!r} is not utf-8. {UNDECODABLE}")
     return table
-
-
-def _typed_as_at_first(content: Any, reading: Any, parsing: Any, converting: Any) -> Any:
-    """The table, if each column keeps the type of its first rows.
-
-    To infer types from all rows, Arrow must hold every cell's text, which doubles the memory.
-    """
-    if len(content) <= _BYTES_FOR_THE_LAYOUT:
-        return None
-    start = content[:_BYTES_FOR_THE_LAYOUT]
-    whole_lines = start[: start.to_pybytes().rfind(b"\n")]
-    with suppress(pa.ArrowInvalid, UnicodeDecodeError):
-        first = arrow_csv.read_csv(pa.BufferReader(whole_lines), reading, parsing, converting)
-        fixed = copy.copy(converting)
-        fixed.column_types = first.schema
-        return arrow_csv.read_csv(pa.BufferReader(content), reading, parsing, fixed)
-    return None
 
 
 def _place_of_header(rows: Rows, dataset: Dataset) -> int:
