@@ -11,7 +11,7 @@ from multiact.graphs.checking import never_falls
 from multiact.graphs.nodes import TRANSCENDENTAL, Graph, Node, variable
 from multiact.graphs.tracing import Untraceable
 from multiact.kernels.cpu.activations import activate
-from multiact.kernels.cpu.rendering import address_of
+from multiact.kernels.cpu.rendering import rendered
 from multiact.nn.functions import built
 from multiact.nn.graphing import graph_of
 from multiact.spec.activation import CATALOGUE, Activation
@@ -19,12 +19,13 @@ from multiact.spec.activation import CATALOGUE, Activation
 KINKS = [0, 0.5, 1, 2, 3, 6, 20, 1e4]
 
 
-def through_kernel(graph, x, learnt=()):
+def through_kernel(graph, x, learnt=(), length=None):
     """The value, the slope, and the derivative by each learnt number."""
     slope = np.resize(x, (1, 1, 1, 16 * (len(x) // 16 + 1)))
     value = np.empty_like(slope)
     partials = np.empty((1, 1, len(learnt), *slope.shape[2:]), x.dtype)
-    palettes = np.array([[[address_of(graph, x.itemsize, True), 0, len(learnt)]]])
+    code = rendered(graph, x.itemsize, True, length)
+    palettes = np.array([[[code.address, 0, len(learnt)]]])
     activate(value, slope, partials, palettes, np.array([[0, 1]]), np.array([learnt], x.dtype), 0)
     return [each.ravel()[: len(x)] for each in (value, slope, *partials[0, 0])]
 
@@ -65,6 +66,8 @@ def test_each_operation_is_within_five_ulps_in_float32(operation):
     for exponent in [[0.75], [-2.5], [17.0]] if operation == "pow" else [[]]:
         node = Node(operation, variable("x"), *exponent)
         found, _ = through_kernel(Graph(node, node), x)
+        optimised, _ = through_kernel(Graph(node, node), x, length=len(x))
+        np.testing.assert_array_equal(optimised, found)
         exact = getattr(torch, operation)(torch.tensor(x).double(), *exponent)
         rounded = exact.float().numpy()
         finite = np.isfinite(rounded) & np.isfinite(x)

@@ -8,8 +8,8 @@ from multiact.engines.network import Network
 from multiact.engines.sites import PackedSite
 from multiact.kernels.cpu import activations
 from multiact.kernels.cpu.layout import Array, aligned_zeros
-from multiact.kernels.cpu.rendering import address_of
-from multiact.kernels.cpu.vectors import LANES
+from multiact.kernels.cpu.machine_code import MachineCode
+from multiact.kernels.cpu.rendering import rendered
 
 _FEW_IN_AN_EPOCH = 1_000_000  # numbers
 
@@ -25,13 +25,14 @@ class Mixture:
         members, groups, units, length = x.shape
         rows = site.rows if derivatives else 0
         self.partials = aligned_zeros((members, groups, rows, units, length), x.dtype)
-        # A site that would spend longer on compiling than on running gets one short function.
+        # A site that would spend longer on compiling than on running gets one plain function.
         is_small = network.training_samples * math.prod(site.sites[0].shape) < _FEW_IN_AN_EPOCH
-        length = LANES if is_small else length
-        self.in_training = self._palettes(derivatives, length)
+        tuned_to = None if is_small else length
+        self.code: list[MachineCode] = []  # to which the palettes point
+        self.in_training = self._palettes(derivatives, tuned_to)
         # A blend reads `x` once for each entry, so there it must not be overwritten.
         can_share = is_small and site.blend is None
-        self.in_evaluation = self.in_training if can_share else self._palettes(False, length)
+        self.in_evaluation = self.in_training if can_share else self._palettes(False, tuned_to)
 
     def forward(self) -> None:
         if self.network.training:
@@ -60,12 +61,13 @@ class Mixture:
             self._activate(term, self.in_evaluation, serving_all_units)
             activations.add_share(self.y, term, shares[:, entry])
 
-    def _palettes(self, derivatives: bool, length: int) -> Array:
+    def _palettes(self, derivatives: bool, length: int | None) -> Array:
         how = self.x.itemsize, derivatives, length
-        addresses = {graph: address_of(graph, *how) for graph in self.site.graphs}
+        code = {graph: rendered(graph, *how) for graph in self.site.graphs}
+        self.code += code.values()
         return np.array(
             [
-                [(addresses[graph], first_row, len(graph.partials)) for graph, first_row in slots]
+                [(code[graph].address, row, len(graph.partials)) for graph, row in slots]
                 for slots in self.site.slots
             ]
         )

@@ -15,7 +15,7 @@ from multiact.search.candidates import Candidate, Space
 from multiact.search.evolution import Evolution
 from multiact.search.formulas import Formulas
 from multiact.search.rates import Rates, at_rate
-from multiact.search.trials import Trial, Trials, with_candidate
+from multiact.search.trials import SHARED_BY_CANDIDATES, Trial, Trials, with_candidate
 from multiact.spec.base import digest
 from multiact.spec.run import Experiment, Run
 from multiact.spec.search import Search
@@ -38,9 +38,8 @@ def searched(rivals: Sequence[Run], search: Search, runner: Runner) -> Confirmat
     options = runner.terms.options
     # Without the budget, so that a larger one can make use of the rounds of a smaller.
     settings = search.model_dump(exclude={"candidates", "minutes"})
-    search_id = digest(
-        [base.digest_without("scheme"), base.scheme.gated, rates.first, settings, options.metric]
-    )
+    shared = base.digest_without("scheme"), base.scheme.model_dump(include=SHARED_BY_CANDIDATES)
+    search_id = digest([shared, rates.first, settings, options.metric])
     ledger = Ledger(options.output_dir, search_id)
     with locked(ledger.folder.parent, [search_id]):
         if options.rerun:

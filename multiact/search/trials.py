@@ -17,10 +17,10 @@ from multiact.worker.messages import last_line
 
 # Far from any seed that a user gives the confirmation, and apart for each search.seed.
 _FIRST_SEED, _SEEDS_OF_A_SEARCH = 10**12, 100
+SHARED_BY_CANDIDATES = {"gated", "lr_factor", "learn_per"}  # of the rivals' scheme
 _LEAST_VALIDATION = 0.2  # thousands of candidates would soon fit a smaller split
 _BRIEF_SHARE = 4
 _MOST_BRIEF_LADDER_EPOCHS = 5
-_TRIALS_OF_A_WORKER = 4000  # which keeps the code of each formula that it has compiled
 
 Scores = list[float | None]  # for each seed, with None where a run diverged
 
@@ -39,7 +39,6 @@ class Trials:
         self.base, self.runner, self.ledger = base, runner, ledger
         self.first_seed = _FIRST_SEED + _SEEDS_OF_A_SEARCH * search_seed
         self.seconds = 0.0  # those of earlier commands too
-        self.since_fresh_workers = 0
         self.clock = time.monotonic()
         self.metric: Metric  # these two are known after the first round
         self.sites: int
@@ -63,11 +62,6 @@ class Trials:
             training = _recipe(self.base.training, trial)
             experiment = with_candidate(self.base, trial.candidate, training)
             runs += [Run(experiment, self.first_seed + seed) for seed in trial.seeds]
-        if self.since_fresh_workers > _TRIALS_OF_A_WORKER:
-            self.runner.close()
-            self.since_fresh_workers = 0
-        self.since_fresh_workers += len(runs)
-
         records = self.runner.run(runs)
         for run, record in zip(runs, records, strict=True):
             if record.failed:  # it says nothing of the candidate, and must not decide the search
@@ -82,7 +76,7 @@ class Trials:
 
 
 def with_candidate(base: Experiment, candidate: Candidate, training: Training) -> Experiment:
-    kept = base.scheme.model_dump(include={"gated", "lr_factor", "learn_per"})
+    kept = base.scheme.model_dump(include=SHARED_BY_CANDIDATES)
     scheme = Scheme.parse({"name": candidate.name, **kept, **candidate.scheme})
     return base.model_copy(update={"scheme": scheme, "training": training})
 

@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from multiact.kernels.cpu.vectors import INT, LANES, emit_call
+
+
+@lru_cache(maxsize=1024)  # since spelling out each lane takes longer than all else
+def _constant(vector: Any, hexadecimal: str) -> Any:
+    """As text, 0 and −0 are different keys."""
+    return vector([float.fromhex(hexadecimal)] * LANES)
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Lanes:
         """`other` as a vector of this type."""
         if isinstance(other, Lanes):
             return other
-        return Lanes(self.builder, self.code.type([float(other)] * LANES))
+        return Lanes(self.builder, _constant(self.code.type, float(other).hex()))
 
     def __add__(self, other: "Lanes | float") -> "Lanes":
         return Lanes(self.builder, self.builder.fadd(self.code, self.like(other).code))

@@ -2,19 +2,18 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from multiact.graphs.nodes import TRANSCENDENTAL, Graph, evaluate, in_order
 from multiact.kernels.cpu import transcendentals
 from multiact.kernels.cpu.compiling import intrinsic
 from multiact.kernels.cpu.lanes import Lanes
+from multiact.kernels.cpu.machine_code import MachineCode, compiled
 from multiact.kernels.cpu.vectors import LANES, emit_load, emit_splat, emit_store
 
 
@@ -59,29 +58,28 @@ def run(_: Any, address: Any, arguments: Any) -> Any:
     return types.void(types.intp, types.UniTuple(types.intp, _ARGUMENTS)), generate
 
 
-@global_compiler_lock  # type: ignore[untyped-decorator]
-def address_of(graph: Graph, itemsize: int, derivatives: bool, length: int = LANES) -> int:
-    """Without `derivatives`, the function writes only `y`. Its units have `length` numbers."""
+def rendered(graph: Graph, itemsize: int, derivatives: bool, length: int | None) -> MachineCode:
+    """Without `derivatives`, the function writes only `y`. Its units have `length` numbers.
+
+    With no `length`, it is to be compiled as quickly as can be, since it will have little to do.
+    """
+    if length is None:
+        return _rendered(graph, itemsize, derivatives, (1,), optimise=False)
     # A short chain of operations hides its own latency, and a very long one compiles slowly.
     slow = sum(node.operation in TRANSCENDENTAL for node in in_order(graph.results))
     interleaves = 0 < slow <= _MOST_INTERLEAVED and length >= _VECTORS_AT_ONCE * LANES
     counts = (_VECTORS_AT_ONCE, 1) if interleaves else (1,)
-    library, name = _compiled(graph, itemsize, derivatives, counts)
-    return int(library.get_pointer_to_function(name))
+    return _rendered(graph, itemsize, derivatives, counts, optimise=True)
 
 
-@cache  # which also keeps the code alive
-def _compiled(
-    graph: Graph, itemsize: int, derivatives: bool, counts: tuple[int, ...]
-) -> tuple[Any, str]:
-    name = f"activation_{graph.key}_{itemsize}_{derivatives}_{counts[0]}"
-    library = cpu_target.target_context.codegen().create_library(name)
-    module = library.create_ir_module(name)
-    function = ir.Function(module, _SIGNATURE, name)
+@lru_cache(maxsize=256)  # a search compiles thousands
+def _rendered(
+    graph: Graph, itemsize: int, derivatives: bool, counts: tuple[int, ...], optimise: bool
+) -> MachineCode:
+    function = ir.Function(ir.Module(), _SIGNATURE, "activation")
     number = ir.FloatType() if itemsize == 4 else ir.DoubleType()
     _emit_loops(graph, function, number, derivatives, counts)
-    library.add_ir_module(module)
-    return library, name
+    return compiled(function, optimise)
 
 
 def _emit_loops(
