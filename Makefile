@@ -29,6 +29,7 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.error_rates
 	$(BIN)/python -m benchmarks.rounds
+	$(BIN)/python -m benchmarks.search
 
 published: .venv/.with-base
 	BIN=$(BIN) scripts/publish

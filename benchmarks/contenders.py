@@ -39,7 +39,8 @@ def timed(*arguments, program="multiact", environment=None):
                 break
             except psutil.TimeoutExpired:
                 with suppress(psutil.NoSuchProcess):
-                    peak = max([peak, *(child.memory_info().rss for child in process.children())])
+                    family = process, *process.children()
+                    peak = max([peak, *(each.memory_info().rss for each in family)])
         seconds = time.perf_counter() - start
         log.seek(0)
         output = log.read()

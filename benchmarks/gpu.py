@@ -26,7 +26,7 @@ from benchmarks.slices import sliced
 from benchmarks.versus import MOST_DISAGREEMENT, WORKLOADS
 from multiact.runs.store import Store
 
-PARTS = ("tests", "counts", "paper", "formula", "peers")
+PARTS = ("tests", "counts", "paper", "formula", "search", "peers")
 PEERS = {"torch.func.vmap, compiled": "torch_vmap compile", "JAX vmap": "jax_loop vmap"}
 ACTIVATIONS = {
     "relu": ("scheme=relu",),
@@ -84,6 +84,10 @@ class Check:
             for label, scheme in ACTIVATIONS.items():
                 _, work = self._sweep(*settings, *scheme, "seed=range(100)", "training.epochs=2")
                 self.say(f"{settings[-2]}, 100 seeds, 2 epochs, {label}: {work:.2f} s on the GPU")
+
+    def search(self):
+        whole, _ = self._sweep("sweep=search", "dataset=mnist1d", "search.candidates=200")
+        self.say(f"A search of 200 candidates on mnist1d, with its confirmation: {whole:.0f} s")
 
     def peers(self):
         peers = {

@@ -12,7 +12,9 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
 
         def show(title, run):
-            memory = f", {run.peak_bytes / 1e9:.2f} GB per worker" if run.peak_bytes else ""
+            memory = (
+                f", {run.peak_bytes / 1e9:.2f} GB in the largest process" if run.peak_bytes else ""
+            )
             print(f"{title}: {run.seconds:.1f} s{memory}", flush=True)
 
         store = f"output_dir={scratch}/runs"

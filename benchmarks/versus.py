@@ -111,7 +111,7 @@ def measure(name, peers, arguments, scratch):
     print(
         f"\n{name}: {len(results)} runs ({len(seconds)} distinct), "
         f"{flops * len(seconds) / sum(seconds.values()) / 1e9:.0f} GFLOP/s and "
-        f"{full.peak_bytes / 1e9:.2f} GB per worker"
+        f"{full.peak_bytes / 1e9:.2f} GB in the largest process"
     )
     for label in peers:
         peer = run_peer(PEERS[label], task, scratch)

@@ -12,7 +12,7 @@ from typing import Any
 from multiact.commands.console import as_command, show
 from multiact.errors import InputError
 from multiact.results.cells import Order, cells_of
-from multiact.results.layout import Layout
+from multiact.results.layout import CHOICE_OF_ROWS, Layout, giving_way
 from multiact.results.selecting import matching
 from multiact.runs.record import Record
 from multiact.runs.store import Store
@@ -119,9 +119,6 @@ def _collect(arguments: argparse.Namespace, command: str) -> None:
         is_sequential = any(each.is_sequential for each in manifests)
         manifest = Manifest("", _merged(manifests), is_sequential=is_sequential)
     is_the_same_sweep = len(manifests) == 1 and is_sweep(first) and not (asked or arguments.where)
-    has_another_baseline = bool(asked.keys() & {"baseline", "focus", "compare"})
-    if has_another_baseline:
-        manifest = replace(manifest, baseline=None, focus=None)
     manifest = replace(
         manifest,
         command=(manifest.command if is_the_same_sweep else None) or command,
@@ -131,10 +128,9 @@ def _collect(arguments: argparse.Namespace, command: str) -> None:
     )
     if manifest.baseline or manifest.focus or manifest.compare:
         cells = cells_of(manifest.listings, [])
-        if has_another_baseline:
+        manifest = giving_way(manifest, cells, asked, has_other_rows=True)
+        if not CHOICE_OF_ROWS.isdisjoint(asked):
             Layout(cells, manifest).check(cells)
-        elif not Layout(cells, manifest).baselines(cells):  # --where has left it out
-            manifest = replace(manifest, baseline=None, focus=None)
     # A run that is found twice counts once: the first that did not fail.
     found = sorted((record for each in records for record in each), key=lambda r: r.failed)
     by_id = {record.id: record for record in reversed(found)}

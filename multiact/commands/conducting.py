@@ -1,7 +1,7 @@
 """A sweep from beginning to end: read the command, run the runs, and always write the tables."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib import import_module
@@ -13,9 +13,10 @@ from multiact.config.checks import check_arguments
 from multiact.config.launchers import launcher_of
 from multiact.config.other_sweepers import hand_over
 from multiact.config.reading import Command, Request, explaining_hydras_errors, request_from
-from multiact.errors import InputError, RunFailed, StoreError, unknown
+from multiact.errors import InputError, RunFailed, StoreError
 from multiact.results.cells import cells_of
-from multiact.results.layout import Layout
+from multiact.results.layout import Layout, giving_way
+from multiact.results.wording import Show
 from multiact.runner.pool import Pool
 from multiact.runner.runner import Runner
 from multiact.runs.record import RESULT, Record
@@ -23,9 +24,8 @@ from multiact.runs.sweeps import Manifest, claim_folder, listings_of_runs
 from multiact.search.rates import Rates
 from multiact.search.searching import searched
 from multiact.spec.run import Run
+from multiact.tasks.metrics import check_offered
 from multiact.worker.messages import Plan, last_line
-
-Show = Callable[[str], None]
 
 
 def conduct(arguments: Sequence[str], show: Show = show, needs_tables: bool = False) -> Path | None:
@@ -109,9 +109,7 @@ class _Sweep:
         if self.folder:  # a later round
             self.folder = claim_folder(self.folder.parent, self.folder.name, self.manifest)
             return
-        metric = self.options.metric
-        if metric and plan.metrics is not None and metric not in plan.metrics:
-            raise unknown("metric for this data", metric, plan.metrics)
+        check_offered(self.options.metric, plan.metrics)
         self.folder = claim_folder(self.options.output_dir, self.request.name, self.manifest)
         # This process only waits from here on, so it can load what the tables will need.
         if plan.packs:
@@ -198,12 +196,7 @@ def _checked_question(manifest: Manifest, request: Request) -> Manifest:
         return manifest
     cells, typed = cells_of(manifest.listings, []), request.expansion.changes
     has_other_rows = (manifest.compare or "scheme") in typed
-    is_narrowed_away = has_other_rows and not Layout(cells, manifest).baselines(cells)
-    is_overruled = is_narrowed_away or bool(typed.keys() & {"baseline", "focus", "compare"})
-    if is_overruled and "baseline" not in typed:
-        manifest = replace(manifest, baseline=None)
-    if is_overruled and "focus" not in typed:
-        manifest = replace(manifest, focus=None)
+    manifest = giving_way(manifest, cells, typed, has_other_rows)
     Layout(cells, manifest).check(cells)
     return manifest
 

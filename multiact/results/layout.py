@@ -1,11 +1,16 @@
 """Which settings make the rows of a table, which its columns, and which are tuned away."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from multiact.errors import InputError, unknown
 from multiact.results.cells import Cell, Order, identifying_keys
 from multiact.results.selecting import is_value
 from multiact.runs.sweeps import Question
+
+AnyQuestion = TypeVar("AnyQuestion", bound=Question)
+CHOICE_OF_ROWS = frozenset(["baseline", "focus", "compare"])
 
 
 class Layout:
@@ -53,6 +58,20 @@ class Layout:
         if not self.baselines(cells):
             what = "focus" if question.focus else "baseline"
             raise unknown(what, question.focus or question.baseline, map(str, values))
+
+
+def giving_way(
+    question: AnyQuestion, cells: Sequence[Cell], typed: Collection[str], has_other_rows: bool
+) -> AnyQuestion:
+    """A sweep's own baseline or focus goes if the user has `typed` another, or left out its row."""
+    is_left_out = has_other_rows and not Layout(cells, question).baselines(cells)
+    if not is_left_out and CHOICE_OF_ROWS.isdisjoint(typed):
+        return question
+    return replace(
+        question,
+        baseline=question.baseline if "baseline" in typed else None,
+        focus=question.focus if "focus" in typed else None,
+    )
 
 
 def _follows(key: str, chosen: Sequence[str]) -> bool:

@@ -1,6 +1,6 @@
 """Writing a folder of tables and the report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
@@ -13,6 +13,7 @@ from multiact.results.cells import Cell, cells_of
 from multiact.results.overall import overall_of
 from multiact.results.summary import summarise
 from multiact.results.table import Table
+from multiact.results.wording import Show
 from multiact.runs.record import Record
 from multiact.runs.searches import Found
 from multiact.runs.sweeps import (
@@ -26,8 +27,6 @@ from multiact.runs.sweeps import (
     derived_files,
 )
 from multiact.spec.base import digest
-
-Show = Callable[[str], None]
 
 
 class Publication:

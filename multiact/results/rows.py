@@ -10,14 +10,13 @@ from statistics import fmean
 
 import numpy as np
 
-from multiact.errors import unknown
 from multiact.results.cells import Cell
 from multiact.runs.record import PREDICTIONS, Record
 from multiact.runs.scoring import counted_scores, worst_score
 from multiact.spec.grouping import grouped
 from multiact.statistics.evidence import Estimate, mean_with_interval
 from multiact.statistics.verdicts import Finding
-from multiact.tasks.metrics import ACCURACY, LOSS, Metric
+from multiact.tasks.metrics import ACCURACY, LOSS, Metric, check_offered
 from multiact.tasks.task import Answers
 
 PUBLISHED = Path(__file__).with_name("published.csv")
@@ -104,9 +103,7 @@ class Row:
 
 def rows_of(cells: Sequence[Cell], metric_name: str | None) -> list[Row]:
     """A metric that only some of the tasks have applies to those."""
-    known = {metric.name for cell in cells for metric in cell.metrics}
-    if metric_name and known and metric_name not in known:
-        raise unknown("metric for these runs", metric_name, known)
+    check_offered(metric_name, {metric.name for cell in cells for metric in cell.metrics})
     rows = {}
     for alike in grouped(cells, lambda cell: cell.data):
         offered = next((cell.metrics for cell in alike if cell.metrics), (ACCURACY,))

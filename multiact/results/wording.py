@@ -1,10 +1,11 @@
 """Numbers and lists, as the tables and sentences write them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from multiact.tasks.metrics import Metric
 
+Show = Callable[[str], None]  # takes what is to be read on the terminal
 _DIGITS = 4
 
 

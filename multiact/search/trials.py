@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from multiact.errors import RunFailed, unknown
+from multiact.errors import RunFailed
 from multiact.runner.runner import Runner
 from multiact.runs.record import Record
 from multiact.runs.searches import Ledger
@@ -12,7 +12,7 @@ from multiact.search.candidates import Candidate
 from multiact.spec.base import digest
 from multiact.spec.run import Experiment, Run, Training
 from multiact.spec.scheme import Scheme
-from multiact.tasks.metrics import METRICS, Metric
+from multiact.tasks.metrics import METRICS, Metric, check_offered
 from multiact.worker.messages import last_line
 
 # Far from any seed that a user gives the confirmation, and apart for each search.seed.
@@ -96,7 +96,5 @@ def _recipe(full: Training, trial: Trial) -> Training:
 
 
 def _metric_of(record: Record, asked: str | None) -> Metric:
-    offered = {metric.name: metric for metric in record.task.metrics}
-    if asked and asked not in offered:
-        raise unknown("metric for this data", asked, offered)
-    return offered[asked] if asked else record.task.metric
+    check_offered(asked, [metric.name for metric in record.task.metrics])
+    return METRICS[asked] if asked else record.task.metric

@@ -2,9 +2,10 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from multiact.errors import InputError
+from multiact.errors import InputError, unknown
 
 SPLITS = ("train", "validation", "test")
 
@@ -44,6 +45,12 @@ _BETTER_HIGH = re.compile(
     r"(.*_)?(accuracy|acc|top_?\d|f1|auc|auroc|map|m?iou|dice|bleu|psnr|ssim|precision|recall"
     r"|reward|r2)(_.*)?"
 )
+
+
+def check_offered(asked: str | None, offered: Collection[str]) -> None:
+    """That the data has the metric. None is offered until a run has shown what the task is."""
+    if asked and offered and asked not in offered:
+        raise unknown("metric for this data", asked, offered)
 
 
 def metric_named(name: str, lower_is_better: bool | None) -> Metric:

@@ -55,7 +55,7 @@ class Plan:
     failures: dict[str, str] = field(default_factory=dict)  # of runs that cannot even start
     worker_bytes: int = 0  # a generous guess at the memory that one worker needs
     notes: Sequence[str] = ()  # for the log
-    metrics: Collection[str] | None = None  # that the tasks have, if all of them were looked at
+    metrics: Collection[str] = ()  # that the tasks have, if all of them were looked at
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ def plan(
             size = max(1, min(most, room // member_bytes)) if method.engine == "pack" else 1
             for members in _cut([twins for _, twins in group], size):
                 packs.append(Pack(members, method, key, cost, threads).keeping(pending))
-    metrics = survey.metrics if len(to_train) == len(by_dataset) else None
+    metrics = survey.metrics if len(to_train) == len(by_dataset) else set()
     failures = {run_id: error for run_id, error in survey.failures.items() if run_id in pending}
     packs, notes = [pack for pack in packs if pack.members], list(filter(None, survey.notes))
     return Plan(packs, devices, failures, survey.worker_bytes, notes, metrics)
