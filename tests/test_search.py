@@ -47,11 +47,31 @@ def formulas(**settings):
     return Formulas(Search(**settings), lambda texts: list(map(mark_of, texts)))
 
 
+def function_of(formula):
+    return mark_of(formula).function
+
+
 def test_formulas_that_are_no_use_or_the_same_are_known_before_training():
     useless = ["x - x", "2 * x + 1", "sqrt(x)", "1 / x", "exp(exp(x))", "sign(x)", "asinh(sinh(x))"]
     assert [mark_of(each) for each in useless] == [None] * len(useless)
-    assert mark_of("max(x, -x)") == mark_of("abs(x)") != mark_of("abs(x) + 0.001")
-    assert mark_of("x * sigmoid(x)") == mark_of("silu(x)")
+    assert function_of("max(x, -x)") == function_of("abs(x)") != function_of("abs(x) + 0.001")
+    assert function_of("x * sigmoid(x)") == function_of("silu(x)")
+
+
+def test_a_formula_keeps_its_shape_when_it_is_scaled_turned_or_slightly_bent():
+    kin = ["x * abs(x)", "-3 * x * abs(x)", "softsign(-2 * x) * square(x)", "tanh(x) * square(x)"]
+    others = ["relu(x)", "relu(-x)", "gelu(x)", "elu(x)", "x * x"]
+    shapes = [each.shape for each in formulas(start=[*kin, *others]).starts]
+    assert shapes == [0, 0, 0, 0, 1, 1, 2, 3, 4]
+
+
+def test_one_shape_cannot_take_every_place_among_the_leaders():
+    standings = Standings()
+    for place, shape in enumerate([0, 0, 0, 0, 0, 1, 1, None, None]):
+        standings.add(Candidate(str(place), 1, None, {}, shape), [place])
+    for most, places in (4, "01235678"), (1, "0578"):
+        leaders = standings.leaders(9, RMSE, standings.means, of_a_shape=most)
+        assert [each.name for each in leaders] == list(places)
 
 
 def test_a_candidates_formula_and_its_pytorch_code_are_one_function():
@@ -73,9 +93,10 @@ def test_nothing_is_planted_and_what_has_a_name_is_no_discovery():
     space = formulas(operations=["relu", "max", "sigmoid", "mul"], size=2)
     random = np.random.default_rng(0)
     drawn = space.new_among(list(filter(None, (space.drawn(random) for _ in range(500)))))
+    functions = {function_of(each.name) for each in drawn}
     assert not space.starts
-    assert len(drawn) == len({mark_of(each.name) for each in drawn}) > 10
-    assert not {mark_of("relu(x)"), mark_of("silu(x)")} & {mark_of(each.name) for each in drawn}
+    assert len(drawn) == len(functions) > 10
+    assert not {function_of("relu(x)"), function_of("silu(x)")} & functions
 
 
 def test_the_shorter_of_two_level_candidates_leads_and_one_that_diverged_never_does():

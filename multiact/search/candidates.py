@@ -15,6 +15,7 @@ class Candidate:
     size: int = field(compare=False)
     genes: Any = field(compare=False)  # which only its space understands
     scheme: dict[str, Any] = field(compare=False)  # the settings that make it
+    shape: int | None = field(default=None, compare=False)  # which it shares with its near kin
 
 
 class Space(Protocol):

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from multiact.runs.searches import FINALIST, PROMOTED, SCREENED, SHORTLISTED, Tried
 from multiact.search.candidates import Candidate, Space, picked
-from multiact.search.standings import Standings
+from multiact.search.standings import MOST_OF_A_SHAPE, Standings
 from multiact.search.trials import Scores, Trial, Trials
 from multiact.spec.activation import CATALOGUE
 from multiact.spec.search import Search
@@ -20,7 +20,6 @@ _GENERATIONS, _SMALLEST_GENERATION, _LARGEST_GENERATION = 20, 20, 100
 _GENERATION_BY_THE_CLOCK = 50
 _ONE_PROMOTED_IN = 8
 _PARENTS, _SHARE_OF_NEWCOMERS = 16, 0.15
-_SHORTLISTED_FOR_EACH_FINALIST = 4
 _FRUITLESS_DRAWS_UNTIL_EXHAUSTED = 10
 
 
@@ -53,9 +52,9 @@ class Evolution:
             generation = []
         return self._finalists(self.proposed, search.finalists)
 
-    def leaders(self, count: int) -> list[Candidate]:
+    def leaders(self, count: int, of_a_shape: int = MOST_OF_A_SHAPE) -> list[Candidate]:
         promoted = [each for each in self.stages[PROMOTED].means if each.genes is not None]
-        return self.stages[PROMOTED].leaders(count, self.trials.metric, promoted)
+        return self.stages[PROMOTED].leaders(count, self.trials.metric, promoted, of_a_shape)
 
     def tried(self, finalists: Sequence[Candidate]) -> list[Tried]:
         rows = []
@@ -109,9 +108,7 @@ class Evolution:
     def _finalists(self, candidates: Sequence[Candidate], count: int) -> list[Candidate]:
         """The leaders are tried at each rate, and count at their best."""
         metric, shortlist = self.trials.metric, self.stages[SHORTLISTED]
-        best = self.stages[PROMOTED].leaders(
-            _SHORTLISTED_FOR_EACH_FINALIST * count, metric, candidates
-        )
+        best = self.stages[PROMOTED].leaders(MOST_OF_A_SHAPE * count, metric, candidates)
         trials = [Trial(each, _SEEDS[SHORTLISTED], rate) for each in best for rate in self.rates]
         results = iter(self.trials.scores(trials))
 
@@ -120,4 +117,4 @@ class Evolution:
 
         for candidate in best:
             shortlist.add(candidate, max((next(results) for _ in self.rates), key=merit))
-        return shortlist.leaders(count, metric, best)
+        return shortlist.leaders(count, metric, best, of_a_shape=1)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from multiact.errors import InputError, naming, unknown
 from multiact.search import terms
 from multiact.search.candidates import Candidate, picked
+from multiact.search.shapes import Shapes
 from multiact.spec.activation import CATALOGUE
 from multiact.spec.formula import FUNCTIONS, Call, Term, names_in, operands_of
 from multiact.spec.search import Search
+from multiact.worker.messages import Mark
 
 # Plain mathematics. Division is left out, since published searches found that it mostly fails.
 _DEFAULT_OPERATIONS = (
@@ -21,8 +24,7 @@ _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _CONSTANTS = (-2.0, -1.0, -0.5, 0.25, 0.5, 1.0, 2.0, 3.0)
 _CHANCE_OF_A_CONSTANT = 0.2
 
-# For each formula, a mark that is the same for the same function. None if it is no use.
-Marker = Callable[[Sequence[str]], Sequence[str | None]]
+Marker = Callable[[Sequence[str]], Sequence[Mark | None]]  # None is a formula of no use
 
 
 class Formulas:
@@ -43,9 +45,12 @@ class Formulas:
         with naming("search.start"):
             for entry in search.start:
                 given += _catalogue_terms() if entry == "catalogue" else [terms.term_of(entry)]
-        self.starts = list(dict.fromkeys(map(_candidate, given)))
+        self.shapes = Shapes()
+        starts = self._marked(list(map(_candidate, given)))
+        self.starts = [self._with_shape(*pair) for pair in starts.items()]
         # What has a name is a rival, and no discovery.
-        self.seen = set(marks_of(list(map(terms.as_formula, [*_catalogue_terms(), *given]))))
+        named_ones = self._marked(list(map(_candidate, _catalogue_terms())))
+        self.seen = {mark.function for mark in (named_ones | starts).values() if mark}
 
     def drawn(self, random: np.random.Generator) -> Candidate | None:
         """Two short chains of functions of x, joined."""
@@ -70,21 +75,25 @@ class Formulas:
         return self._within_limits(terms.with_part(parent.genes, place, picked(random, changes)()))
 
     def new_among(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        marks = dict(
-            zip(candidates, self.marks_of([each.name for each in candidates]), strict=True)
-        )
-        new = set()
+        marks, new = self._marked(candidates), set()
         for candidate in sorted(marks, key=lambda each: each.size):  # the shortest spelling wins
-            if marks[candidate] is not None and marks[candidate] not in self.seen:
-                self.seen.add(marks[candidate])
+            if (mark := marks[candidate]) and mark.function not in self.seen:
+                self.seen.add(mark.function)
                 new.add(candidate)
-        return [candidate for candidate in marks if candidate in new]
+        return [self._with_shape(each, mark) for each, mark in marks.items() if each in new]
 
     def overrides(self, candidate: Candidate) -> list[str]:
         return [f'scheme="{candidate.name}"']
 
     def code(self, candidate: Candidate, name: str) -> str:
         return f"def {name}(x):\n    return {terms.as_pytorch(candidate.genes)}\n"
+
+    def _marked(self, candidates: Sequence[Candidate]) -> dict[Candidate, Mark | None]:
+        marks = self.marks_of([each.name for each in candidates])
+        return dict(zip(candidates, marks, strict=True))
+
+    def _with_shape(self, candidate: Candidate, mark: Mark | None) -> Candidate:
+        return replace(candidate, shape=self.shapes.number_of(mark.slopes)) if mark else candidate
 
     def _chain(self, random: np.random.Generator) -> Term:
         term: Term = "x"

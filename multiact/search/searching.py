@@ -99,7 +99,8 @@ def _space(search: Search, trials: Trials) -> Space:
 
 def _show_leaders(evolution: Evolution) -> None:
     scores, title = evolution.stages[PROMOTED].means, evolution.trials.metric.title
-    lines = [f"  {scores[each]:#8.4g}  {each.name}" for each in evolution.leaders(_LEADERS_SHOWN)]
+    leaders = evolution.leaders(_LEADERS_SHOWN, of_a_shape=1)
+    lines = [f"  {scores[each]:#8.4g}  {each.name}" for each in leaders]
     heading = f"After {len(evolution.proposed):,} candidates, by validation {title}:"
     log.info("%s", "\n".join([heading, *lines]))
 

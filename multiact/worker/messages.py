@@ -76,6 +76,13 @@ class IdentifyRequest(NamedTuple):
     data_dir: Path
 
 
+class Mark(NamedTuple):
+    """Of a formula."""
+
+    function: str  # the same for every spelling
+    slopes: list[float]  # where most inputs lie, evenly around 0
+
+
 class MarksRequest(NamedTuple):
     formulas: Sequence[str]
 
