@@ -219,3 +219,18 @@ def test_the_report_answers_first_and_says_why_an_activation_failed(multiact, fo
     assert "<b>sigmoid</b>:\ngradients vanish" in page
     for figure in folder.glob("outputs/t/figures/*.pdf"):
         assert b"/MediaBox [ 0 0 237.6 " in figure.read_bytes()  # 3.3 inches
+
+
+@pytest.mark.parametrize(
+    "row", ["relu,mean,90.1", "mine,Std. Dev.,0.1", "gelu,SD,0.2", "Total,,2800", "Average:,,89"]
+)
+def test_a_summary_among_other_peoples_runs_is_no_run(multiact, folder, row):
+    (folder / "r.csv").write_text(f"{FRAME.to_csv(index=False)}{row}\n")
+    assert "are summaries" in multiact("r.csv", main=collect.main).out
+    assert pd.read_csv("r-tables/summary.csv").n.tolist() == [8] * 4
+
+
+def test_two_spellings_of_a_scheme_do_not_split_its_runs():
+    frame = FRAME.assign(scheme=FRAME.scheme.mask(FRAME.index == 3, "ReLU"))
+    with pytest.raises(InputError, match="'relu' and 'ReLU' look like one scheme"):
+        compare(frame)

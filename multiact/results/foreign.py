@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from multiact.data.tables.cells import as_text, values_of
+from multiact.data.tables.cells import as_text, spelt_nearly_alike, values_of
 from multiact.data.tables.columns import column_names
 from multiact.data.tables.files import read_sheet
 from multiact.errors import InputError, naming
@@ -25,6 +25,10 @@ from multiact.tasks.metrics import SPLITS, Metric, metric_named
 
 _SCORE = re.compile(r"(train|validation|val|valid|test)[_ /](.+)", re.IGNORECASE)
 _OURS = ("scheme", "seed", "status", "dataset", "architecture")
+_SUMMARY = (
+    r"(?i)((grand )?totals?|sum|average|avg|mean|median|min|max|se|sem|sd"
+    r"|(st|std|standard)\W*(dev|deviation|err|error)?)\W*"
+)
 _MEASURES = ("run_id", "parameters", "epochs", "seconds", "device", "engine")  # of runs.csv
 
 
@@ -49,7 +53,10 @@ def publication_of(
     frame: pd.DataFrame, question: Question, lower_is_better: bool | None
 ) -> Publication:
     notes: list[str] = []
-    cells = _cells(_tidied(frame, question.compare or "scheme"), question, lower_is_better, notes)
+    compared = question.compare or "scheme"
+    runs = _without_summaries(_tidied(frame, compared), compared, notes)
+    _check_names(runs)
+    cells = _cells(runs, question, lower_is_better, notes)
     Layout(cells, question).check(cells)
     return Publication(cells, question, notes)
 
@@ -103,6 +110,26 @@ def _tidied(given: pd.DataFrame, compared: str) -> pd.DataFrame:
     if frame.empty:
         raise InputError("there are no runs")
     return frame
+
+
+def _without_summaries(frame: pd.DataFrame, compared: str, notes: list[str]) -> pd.DataFrame:
+    """A spreadsheet's means and deviations stand among its runs, but have no seed."""
+    if "seed" not in frame:
+        return frame
+    seeds, names = (as_text(frame[key]).astype("str") for key in ("seed", compared))
+    is_a_summary = seeds.fillna(names).str.fullmatch(_SUMMARY)
+    if seeds[~is_a_summary].isna().all() or not is_a_summary.any():
+        return frame
+    notes.append(f"{is_a_summary.sum():,} rows are summaries, such as means, and are left out.")
+    return frame[~is_a_summary].reset_index(drop=True)
+
+
+def _check_names(frame: pd.DataFrame) -> None:
+    for key in frame.columns.intersection(["scheme", "dataset", "architecture"]):
+        if pair := spelt_nearly_alike(pd.Series(as_text(frame[key], [""]).cat.categories)):
+            raise InputError(
+                f"{pair[0]!r} and {pair[1]!r} look like one {key}: spell them alike, or rename one"
+            )
 
 
 def _our_name(name: object) -> str:

@@ -101,6 +101,14 @@ def values_of(
     return pd.Series(by_row, column.index, name=column.name)
 
 
+def spelt_nearly_alike(names: pd.Series) -> list[str]:
+    """Two of these different names that look like one. Short codes, such as a and A, do not."""
+    words = names[names.str.len() > 2]
+    plain = words.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    repeated = plain[plain.duplicated()]
+    return list(words[plain == repeated.iloc[0]].iloc[:2]) if len(repeated) else []
+
+
 def _distinct_texts(column: pd.Series, missing: Iterable[str]) -> tuple[Array, pd.Series]:
     """Each different cell is read once. Its place is −1 where a row has none."""
     if isinstance(column.dtype, pd.CategoricalDtype) and _uses_every_category(column):

@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.api import types
 
 from multiact.data.samples import Array
-from multiact.data.tables.cells import MISSING, as_text, values_of
+from multiact.data.tables.cells import MISSING, as_text, spelt_nearly_alike, values_of
 from multiact.errors import InputError
 from multiact.spec.run import Dataset
 
@@ -76,11 +76,9 @@ def labels_of(cells: pd.DataFrame, decimal: str | None, dataset: Dataset) -> Arr
 
 
 def _check_spellings(classes: pd.Series) -> None:
-    """A slip in typing would make a class of its own. Short codes, such as a and A, may differ."""
-    words = classes[classes.str.len() > 2]
-    plain = words.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    if plain.duplicated().any():
-        first, second = words[plain == plain[plain.duplicated()].iloc[0]].iloc[:2]
+    """A slip in typing would make a class of its own."""
+    if pair := spelt_nearly_alike(classes):
+        first, second = pair
         raise InputError(
             f"the labels {first!r} and {second!r} look like one class: spell them alike, or to "
             "keep them apart, list their column in dataset.keep"
