@@ -207,3 +207,16 @@ def test_a_store_of_a_later_format_is_left_alone(multiact, folder, monkeypatch):
     finished = multiact()
     assert finished.status == 2
     assert "upgrade multiact" in finished.err
+
+
+def test_only_the_tuned_setting_that_is_at_its_edge_is_marked(folder):
+    runs = runs_of("training.lr=1,2,3", "training.epochs=1,2")
+    recipes = [run.experiment.training for run in runs]
+    stored = [
+        put(folder, run, 50, validation=float(each.lr == 2) + each.epochs)
+        for run, each in zip(runs, recipes, strict=True)
+    ]
+    tables(folder, stored, tune=["training.lr", "training.epochs"])
+    table = (folder / "table.md").read_text()
+    assert "*training.lr* | 2.0 |" in table
+    assert r"*training.epochs* | 2\* |" in table

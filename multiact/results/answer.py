@@ -154,6 +154,9 @@ def _limits(tested: dict[str, Row], table: Table) -> Iterator[str]:
         shown = joined(items[:_MOST_WITH_FIGURES])
         rest = " (summary.csv has the rest)" * (len(items) > _MOST_WITH_FIGURES)
         yield f"If the differences stay as they are, one could settle {shown}{rest}."
+        if not table.summary.question.is_sequential:
+            remedy = "the sequential tests" if table.rows[0].cell.is_foreign else "seed=auto"
+            yield f"Adding seeds until a verdict appears invites a false one: use {remedy}."
     if beyond := [name for name in needed if math.isnan(needed[name])]:
         remedy = "a larger margin" if table.summary.question.margin else "a margin"
         yield (

@@ -30,7 +30,7 @@ class Row:
     scores: dict[int, float]  # on the test split, by seed
     validations: dict[int, float]
     selected: bool = True  # false for the settings that tuning passed over
-    at_edge: bool = False
+    at_edge: tuple[str, ...] = ()  # the tuned settings whose chosen value is the least or greatest
     same_as: "Row | None" = None
     baseline: "Row | None" = None
     finding: Finding | None = None

@@ -77,7 +77,7 @@ def summary_csv(table: Table) -> str:
         if any_flags:
             figures["share_under_80"] = row.share_under_80
         if summary.question.tune:
-            figures |= {"selected": row.selected, "at_edge": row.at_edge}
+            figures |= {"selected": row.selected, "at_edge": bool(row.at_edge)}
         figures |= {"metric": row.metric.name, **_further_tests(row.finding, table)}
         figures["unseen_failure_rate"] = rate_of_unseen_failures(count) if count else None
         names = {key: cell.settings.get(key) for key in summary.layout.keys}

@@ -255,7 +255,7 @@ def _settings(settings: Mapping[str, object], keys: Sequence[str]) -> list[str]:
 
 def _chosen(key: str, row: Row) -> str:
     value = row.cell.settings.get(key)
-    return "" if value is None else f"{value}{EDGE_MARK if row.at_edge else ''}"
+    return "" if value is None else f"{value}{EDGE_MARK if key in row.at_edge else ''}"
 
 
 def _vote(row: Row) -> str:

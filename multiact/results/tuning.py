@@ -17,8 +17,9 @@ def select(rivals: Sequence[Row], tuned: Sequence[str], first_seeds: int | None)
         row.selected = row is best
     for key in tuned:
         tried = {row.cell.settings.get(key, "") for row in scores}
-        if len(tried) > 1 and all(type(value) in (int, float) for value in tried):
-            best.at_edge |= best.cell.settings[key] in (min(tried), max(tried))
+        are_numbers = len(tried) > 1 and all(type(value) in (int, float) for value in tried)
+        if are_numbers and best.cell.settings[key] in (min(tried), max(tried)):
+            best.at_edge += (key,)
 
 
 def _on_shared_seeds(rivals: Sequence[Row], first_seeds: int | None) -> dict[Row, float]:
