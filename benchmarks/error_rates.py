@@ -96,6 +96,8 @@ def main() -> None:
     for lead in (1, 3, 6):
         show(f"  {lead}", shifted(simulating.normal, lead), 2, lambda each: each == ["better"])
     savings()
+    print("Any better or worse, in a table of three columns or in its overall answer")
+    show("  normal", simulating.normal, 3 * ROWS, names_a_winner, columns=3)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from multiact.results.cells import Cell
+from multiact.results.overall import overall_of
 from multiact.results.seeding import next_round
-from multiact.results.summary import summarise
+from multiact.results.summary import Summary, summarise
+from multiact.results.table import Table
 from multiact.runs.record import Record, Result
 from multiact.runs.sweeps import Question
 from multiact.spec.rounds import FIRST_SEEDS
@@ -36,11 +38,12 @@ def opposite_draws(random, shape):
     return random.normal(size=shape) - 30 * draws
 
 
-def cells_of(scores: np.ndarray, counts: Sequence[int], rule: str = "plain") -> list[Cell]:
-    """The first row of `scores` is the baseline."""
+def cells_of(scores: np.ndarray, counts: Sequence[int], rule="plain", columns=1) -> list[Cell]:
+    """The rows of `scores` fill one column after another. The first in each is its baseline."""
     cells = []
     for row, count in enumerate(counts):
-        names = {"dataset": "made up", "architecture": None, "scheme": f"row {row:03}"}
+        column, place = divmod(row, len(scores) // columns)
+        names = {"dataset": f"set {column:03}", "architecture": None, "scheme": f"row {place:03}"}
         runs = [
             Record("", "", seed, {}, Result("done", scores={"test_accuracy": score}), NOWHERE)
             for seed, score in enumerate(scores[row, :count].tolist())
@@ -49,19 +52,26 @@ def cells_of(scores: np.ndarray, counts: Sequence[int], rule: str = "plain") -> 
     return cells
 
 
-def fixed_verdicts(scores, seeds: int, margin=None, rule="plain") -> list[str]:
-    cells = cells_of(scores, [seeds] * len(scores), rule)
-    return [row.verdict for row in summarise(cells, Question(margin=margin)).rows[1:]]
+def verdicts_in(summary: Summary) -> list[str]:
+    """The table's, and then those of the overall answer."""
+    verdicts = [row.verdict for row in summary.rows if row.baseline is not row]
+    overall = overall_of(Table(summary)) if len(summary.columns()) > 1 else None
+    return verdicts + ([row.finding.verdict for row in overall.rows] if overall else [])
 
 
-def auto_verdicts(scores, margin=None, rule="plain") -> tuple[list[str], int]:
+def fixed_verdicts(scores, seeds: int, margin=None, rule="plain", columns=1) -> list[str]:
+    cells = cells_of(scores, [seeds] * len(scores), rule, columns)
+    return verdicts_in(summarise(cells, Question(margin=margin)))
+
+
+def auto_verdicts(scores, margin=None, rule="plain", columns=1) -> tuple[list[str], int]:
     """And the number of runs. Each row may take as many seeds as it has scores."""
     question, counts = Question(margin=margin, is_sequential=True), [FIRST_SEEDS] * len(scores)
     while True:
-        cells = cells_of(scores, counts, rule)
+        cells = cells_of(scores, counts, rule, columns)
         still_open, counts = next_round(cells, question, scores.shape[1])
         if not still_open:
-            return [row.verdict for row in summarise(cells, question).rows[1:]], sum(counts)
+            return verdicts_in(summarise(cells, question)), sum(counts)
 
 
 def names_a_winner(verdicts: Sequence[str]) -> bool:

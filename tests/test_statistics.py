@@ -92,6 +92,20 @@ def test_where_schemes_are_alike_about_5_percent_of_sweeps_name_a_winner(noise, 
     assert sum(map(names_a_winner, sweeps)) <= 5
 
 
+def test_the_overall_answer_is_no_second_chance_of_a_false_winner():
+    random = np.random.default_rng(0)
+    sweeps = [fixed_verdicts(random.normal(size=(12, 6)), 6, columns=4) for _ in range(300)]
+    assert {len(verdicts) for verdicts in sweeps} == {4 * 2 + 2}
+    assert sum(map(names_a_winner, sweeps)) <= 21
+
+
+def test_a_gain_that_is_small_in_each_column_shows_overall():
+    random, gains = np.random.default_rng(0), np.array([0, 1] * 4)[:, None]
+    sweeps = [fixed_verdicts(random.normal(size=(8, 10)) + gains, 10, columns=4) for _ in range(50)]
+    wins = (np.array(sweeps) == "better").sum(axis=0)
+    assert wins[-1] >= 35 > wins[:-1].max()
+
+
 def test_a_difference_of_the_margin_is_seldom_equivalent_and_none_usually_is():
     random = np.random.default_rng(0)
 

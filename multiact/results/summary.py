@@ -27,6 +27,12 @@ class Summary:
     def test(self) -> Test:
         return AnytimeValid() if self.question.is_sequential else FixedSeeds()
 
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """Rows that are the same network share one."""
+        findings = {id(row.finding): row.finding for row in self.rows if row.finding}
+        return [finding.comparison for finding in findings.values()]
+
     def columns(self) -> list[list[Row]]:
         """The rows that differ in the compared setting alone."""
         keys, selected = self.layout.column_keys, (row for row in self.rows if row.selected)
