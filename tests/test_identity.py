@@ -1,6 +1,7 @@
 """What a run's id covers of the user's code and data, and what tells two cells apart."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,7 @@ def test_columns_are_headed_by_file_names(multiact):
     multiact("dataset=npz", "dataset.path=a.npz,b.npz,c.npz", *TINY, "name=t")
     headings = pd.read_csv("outputs/t/table.csv").columns[1:]
     assert list(headings) == [f"npz dataset.path={name}.npz" for name in "abc"]
+    assert Path("outputs/t/table.md").read_text().startswith("| scheme | a.npz | b.npz | c.npz |")
 
 
 def test_runs_from_before_a_change_of_semantics_stay_apart(multiact, monkeypatch):

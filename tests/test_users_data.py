@@ -102,4 +102,4 @@ def test_splits_on_different_scales_and_amounts_are_refused(folder):
 
 def test_a_rare_class_shows_what_a_constant_guess_scores(multiact):
     np.savez("d.npz", x_train=np.arange(500.0), y_train=np.arange(500) % 50 == 0)
-    assert "A constant guess scores 98.00 on npz" in multiact(*NPZ, *TINY).out
+    assert "A constant guess scores 98.00 on d.npz" in multiact(*NPZ, *TINY).out

@@ -141,8 +141,10 @@ def table_csv(table: Table) -> str:
         notes = []
         for column in table.columns:
             row = column.rows.get(label)
-            record[column.title] = row and _rounded(row.score.mean)
-            notes += [f"{column.title}: {trouble}" for trouble in troubles(row.cell)] if row else []
+            record[column.csv_title] = row and _rounded(row.score.mean)
+            notes += (
+                [f"{column.csv_title}: {trouble}" for trouble in troubles(row.cell)] if row else []
+            )
         records.append(record | ({"notes": "; ".join(notes)} if any_trouble else {}))
     return _csv(records)
 

@@ -28,29 +28,38 @@ class Column:
     rows: dict[str, Row]  # by label
 
     @property
-    def title(self) -> str:
+    def csv_title(self) -> str:
         return " ".join(self.heading)
 
     @property
+    def title(self) -> str:
+        return " ".join(self._heading_for_readers())
+
+    @property
     def short_heading(self) -> list[str]:
-        dataset, *settings = self.heading
+        dataset, *settings = self._heading_for_readers()
         return [dataset, *(re.sub(r"^architecture[.=]|^training[.=]", "", s) for s in settings)]
 
     @property
     def name(self) -> str:
-        """For a sentence or a figure, where the user's file says more than its kind."""
+        """For a sentence or a figure."""
         dataset, *settings = self.short_heading
-        cell = next(iter(self.rows.values())).cell
-        if dataset == cell.settings.get("dataset.source") and cell.settings.get("dataset.path"):
-            paths = [each for each in settings if each.startswith("dataset.path=")]
-            dataset = paths[0].partition("=")[2] if paths else cell.data_name
-            settings = [each for each in settings if each not in paths]
         others = ", ".join(each.removeprefix("dataset.") for each in settings)
         return f"{dataset} ({others})" if others else dataset
 
     @property
     def metric(self) -> Metric:
         return max(self.rows.values(), key=lambda row: bool(row.scores)).metric
+
+    def _heading_for_readers(self) -> list[str]:
+        """The name of a user's file says more than its kind."""
+        dataset, *settings = self.heading
+        cell = next(iter(self.rows.values())).cell
+        if dataset != cell.settings.get("dataset.source") or not cell.settings.get("dataset.path"):
+            return self.heading
+        paths = [each for each in settings if each.startswith("dataset.path=")]
+        file = paths[0].partition("=")[2] if paths else cell.data_name
+        return [file, *(each for each in settings if each not in paths)]
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def for_terminal(table: Table, answer: Answer) -> str:
     labels = [_printable("  " * line.is_detail + line.label) for line in table.lines]
     corner = _printable(table.row_keys[0])
     margin = max(map(len, [corner, *labels]))
-    height = max(len(column.heading) for column in table.columns)
+    height = max(len(column.short_heading) for column in table.columns)
     blocks: list[list[str]] = []
     for index, column in enumerate(table.columns):
         heading = list(map(_printable, column.short_heading))
