@@ -56,6 +56,7 @@ def test_every_sweep_has_its_size():
         "abs_mixtures": 60,
         "transformer": 30,
         "search": 56,  # of the rivals, at one rate
+        "carry_over": 195,
         "paper_settled": 30,  # in the first round
         "absolute_settled": 20,
     }
