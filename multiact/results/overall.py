@@ -48,7 +48,7 @@ def overall_of(table: Table) -> Overall | None:
         is_tested = is_everywhere and any(row.finding for row in rows)
         if is_tested and (evidence := _evidence(rows, metric)):
             found[label] = rows, Comparison(evidence, metric.higher_is_better, margin)
-    # Each is one more chance of a false verdict, so it is adjusted along with the table's own.
+    # An overall test is one more chance of a false verdict, so it is adjusted with the table's.
     singles = table.summary.comparisons
     family = [*singles, *(comparison for _, comparison in found.values())]
     findings = judged(family, table.summary.test)[len(singles) :]

@@ -29,7 +29,7 @@ class Summary:
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """Rows that are the same network share one."""
+        """Each test in the table, once: rows that are the same network share a test."""
         findings = {id(row.finding): row.finding for row in self.rows if row.finding}
         return [finding.comparison for finding in findings.values()]
 
